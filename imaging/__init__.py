@@ -1,0 +1,1 @@
+"""What both engines need: files, color, masks and style mixes."""

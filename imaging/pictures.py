@@ -1,0 +1,71 @@
+"""Checking, splitting and resizing pictures: float [B, C, H, W] in 0-1."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import RestyleError
+from ..settings import MAX_PIXELS
+
+
+def check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise RestyleError(
+            f"{name} is {width}x{height}, over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down."
+        )
+
+
+def check_picture(picture: Tensor, name: str, channels: Sequence[int] = (1, 2, 3, 4)) -> None:
+    if picture.ndim != 4 or picture.shape[1] not in channels or not picture.numel() or not picture.is_floating_point():
+        raise RestyleError(
+            f"The {name} is {picture.dtype} {list(picture.shape)}; pass floats in 0-1 shaped "
+            f"[batch, channels, height, width] with {' or '.join(map(str, channels))} channels."
+        )
+    check_size(picture.shape[3], picture.shape[2], f"The {name}")
+    if not picture.sum(dtype=torch.float32).isfinite():
+        raise RestyleError(f"The {name} holds NaN or infinite values; check the step that made it.")
+
+
+def split_alpha(picture: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Gray or RGB, with or without alpha → fp32 RGB, and the alpha if there is one."""
+    picture = picture.float()
+    if picture.shape[1] % 2:
+        return picture.expand(-1, 3, -1, -1), None
+    return picture[:, :-1].expand(-1, 3, -1, -1), picture[:, -1:]
+
+
+def fill_transparent(colors: Tensor, alpha: Tensor | None) -> Tensor:
+    """Lay one picture over its own mean color, so that whatever is stored under its transparent parts has no effect."""
+    if alpha is None or alpha.min() == 1:
+        return colors
+    mean = (colors * alpha).sum((2, 3), keepdim=True) / alpha.sum().clamp_min(1e-6)
+    return mean.lerp(colors, alpha)
+
+
+def visible_area(alpha: Tensor | None) -> Tensor | None:
+    """Boolean [H, W] of the mostly opaque part of one picture, or None if that is all of it."""
+    if alpha is None:
+        return None
+    visible = alpha[0, 0] >= alpha.max() / 2
+    return None if visible.all() else visible
+
+
+def resize(picture: Tensor, size: Sequence[int], mode: str = "bicubic") -> Tensor:
+    if tuple(picture.shape[2:]) == tuple(size):
+        return picture
+    shrinks = any(new < old for new, old in zip(size, picture.shape[2:], strict=True))
+    return F.interpolate(picture, tuple(size), mode=mode, antialias=shrinks).clamp_(0, 1)
+
+
+def resize_mask(mask: Tensor, size: Sequence[int]) -> Tensor:
+    """Bilinear, which cannot ring, so that zeros stay zeros."""
+    return resize(mask.float().clamp(0, 1), size, "bilinear")
+
+
+def size_for_area(size: Sequence[int], area: float, multiple: int) -> tuple[int, int]:
+    """The height and width of about `area` pixels that keep the aspect of `size`, as far as `multiple` allows."""
+    scale = (area / (size[0] * size[1])) ** 0.5
+    height, width = (max(1, round(min(side * scale, area / multiple) / multiple)) * multiple for side in size)
+    return height, width
