@@ -1,0 +1,130 @@
+"""`stylize`: the STTR engine on pictures of any size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import RestyleError
+from ..imaging.jobs import Job, Jobs, Progress, Style, as_mix, no_progress, split_style
+from ..imaging.palette import keep_colors, sample_colors
+from ..imaging.pictures import check_picture, check_size, resize, resize_mask, size_for_area, visible_area
+from ..settings import STRENGTH, STROKE_SIZE
+from .base import CELL, Brushes, EncodedStyle, Scene, StyleTransformer
+from .tiles import paint_tiled
+
+STYLE_AREA = 512**2
+"""Larger styles are scaled down to this, near the scale of the training paintings."""
+EMPHASIS_RADIUS = 16
+
+StyleInput = Tensor | EncodedStyle | Sequence[Style[EncodedStyle]]
+
+
+def fit_style(style: Tensor) -> tuple[Tensor, Tensor | None]:
+    """One style as the model sees it: RGB with sides that are multiples of CELL, and its alpha."""
+    colors, alpha = split_style(style)
+    size = size_for_area(style.shape[2:], min(max(style.shape[2:].numel(), (2 * CELL) ** 2), STYLE_AREA), CELL)
+    return resize(colors, size), None if alpha is None else resize_mask(alpha, size)
+
+
+def visible_cells(alpha: Tensor | None) -> Tensor | None:
+    visible = None if alpha is None else visible_area(F.avg_pool2d(alpha, CELL))
+    return None if visible is None else visible.flatten()
+
+
+@torch.no_grad()
+def encode_style(model: StyleTransformer, style: Tensor) -> EncodedStyle:
+    """Encode one [1, C, H, W] style, to pass to `stylize` in its place any number of times."""
+    check_picture(style, "style")
+    if len(style) != 1:
+        raise RestyleError(
+            f"The style batch has {len(style)} items where a single style is needed; pick one, or mix them."
+        )
+    colors, alpha = fit_style(style)
+    device, _ = model.placement
+    colors, alpha = colors.to(device), None if alpha is None else alpha.to(device)
+    sample = sample_colors(colors, visible_area(alpha))
+    return model.encode_description(model.describe_style(colors), sample, visible_cells(alpha))
+
+
+def encode_mix(model: StyleTransformer, style: StyleInput) -> list[Style[EncodedStyle]]:
+    """The same style or mix, with every picture in it encoded."""
+    mix = as_mix(style)
+    return [replace(s, picture=encode_style(model, s.picture)) if isinstance(s.picture, Tensor) else s for s in mix]
+
+
+@dataclass(frozen=True)
+class Painter:
+    """A model with the settings for one run."""
+
+    model: StyleTransformer
+    strength: float = STRENGTH.default
+    preserve_color: bool = False
+    stroke_size: float = STROKE_SIZE.default
+
+    def __post_init__(self) -> None:
+        STRENGTH.check(self.strength)
+        STROKE_SIZE.check(self.stroke_size)
+
+    def encode(self, style: Tensor) -> EncodedStyle:
+        return encode_style(self.model, style)
+
+    def paint(self, job: Job[EncodedStyle], scene: Scene | None = None, progress: Progress = no_progress) -> Tensor:
+        """The full style at the job's size. `scene` stands in for what the content itself would give."""
+        height, width = (max(1, round(side / self.stroke_size)) for side in job.original.shape[2:])
+        check_size(width, height, f"At stroke_size {self.stroke_size:g} the canvas")
+        size = (height, width)
+        content, shares = resize(job.content, size), job.shares
+        if scene is None:
+            visible = None if job.alpha is None else visible_area(resize_mask(job.alpha, size))
+            scene = Scene(sample_colors(content, visible))
+        if shares is not None and shares.shape[2:].numel() > 1:
+            shares = resize_mask(shares, size)
+        coverage = None if job.coverage is None else resize_mask(job.coverage, size)
+        painted = paint_tiled(self.model, content, Brushes(job.styles, shares), scene, coverage, progress)
+        if self.strength > 1:
+            # Only the strokes are exaggerated: pushing the colors further would leave the style's palette.
+            change = painted - content
+            broad = F.avg_pool2d(change, (min(EMPHASIS_RADIUS, height), min(EMPHASIS_RADIUS, width)), ceil_mode=True)
+            change -= F.interpolate(broad, size, mode="bilinear")
+            painted = painted.add_(change, alpha=1.5 * (self.strength - 1)).clamp_(0, 1)
+        return resize(painted, job.original.shape[2:])
+
+    def finish(self, job: Job[EncodedStyle], painted: Tensor) -> Tensor:
+        """Apply color, strength and mask. May reuse the memory of `painted`."""
+        if self.preserve_color:
+            painted = keep_colors(painted, job.content)
+        if self.strength < 1:
+            painted = painted.lerp_(job.original, 1 - self.strength)
+        return painted if job.coverage is None else job.original.lerp(painted, job.coverage)
+
+
+@torch.no_grad()
+def stylize(
+    model: StyleTransformer,
+    content: Tensor,
+    style: StyleInput,
+    strength: float = STRENGTH.default,
+    *,
+    mask: Tensor | None = None,
+    preserve_color: bool = False,
+    stroke_size: float = STROKE_SIZE.default,
+    progress: Progress = no_progress,
+) -> Tensor:
+    """Repaint `content` in `style`: a picture, an encoded style, or a list of `Style` to mix.
+
+    Pictures are float [B, C, H, W] in 0-1, gray or RGB, with or without alpha; `mask` is [B, 1, H, W] of any size.
+    Batches of one serve every result, and longer ones pair up. The result is fp32 RGB on the content's device and of
+    its size, with its alpha if it has one.
+    """
+    painter = Painter(model, strength, preserve_color, stroke_size)
+    jobs = Jobs(content, style, mask)
+    if strength == 0:
+        return jobs.unchanged()
+
+    def paint(job: Job[EncodedStyle], progress: Progress) -> Tensor:
+        return painter.finish(job, painter.paint(job, progress=progress))
+
+    return jobs.run(painter.encode, paint, progress)

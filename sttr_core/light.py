@@ -1,0 +1,173 @@
+"""The built-in architecture: a light STTR that adds brushwork to a recolored photo."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..imaging.palette import covariance, matrix_power, transfer_palette
+from .base import CELL, Brushes, EncodedStyle, Scene, StyleTransformer
+from .color_attention import ColorAttention, content_positions, style_positions
+from .resnet import ResNetFeatures, edge_padded
+from .transformer import CrossLayer, EncoderLayer, to_grid, to_tokens
+
+STYLE_BLOCKS = 4
+GRAIN_CHANNELS = 4
+GRAIN_PERIOD = 251
+# The scales multiply from block to block, so training diverges if they move as fast as other weights.
+FILM_PACE = 0.25
+
+
+@dataclass(frozen=True)
+class LightConfig:
+    channels: tuple[int, ...] = (24, 48, 96, 128)
+    """At 1/2, 1/4, 1/8 and 1/16 of the picture's size; the last is also the transformer's width"""
+    heads: int = 4
+    encoder_layers: int = 2
+    decoder_layers: int = 1
+
+
+@cache
+def _grain_field() -> Tensor:
+    with torch.inference_mode(False):
+        uniform = torch.rand(GRAIN_PERIOD, GRAIN_PERIOD, GRAIN_CHANNELS, generator=torch.Generator().manual_seed(0))
+        return (uniform - 0.5) * 12**0.5
+
+
+def grain(like: Tensor, origin: tuple[int, int], stride: int) -> Tensor:
+    """Fixed noise for the feature map `like`, tied to the picture so that tiles agree.
+
+    Strokes in a flat sky have to start from something. Without this they grow out of sensor noise, or form a grid.
+    """
+    rows, columns = (
+        (torch.arange(side) + start // stride + 7 * stride) % GRAIN_PERIOD
+        for side, start in zip(like.shape[2:], origin, strict=True)
+    )
+    return _grain_field()[rows][:, columns][None].movedim(-1, 1).to(like)
+
+
+class Modulation(nn.Linear):
+    """Scales and shifts each channel as the pooled style says (FiLM, Perez et al. 2018)."""
+
+    def __init__(self, width: int, channels: int) -> None:
+        super().__init__(width, 2 * channels)
+        nn.init.zeros_(self.weight)
+
+    def modulate(self, x: Tensor, brushes: Brushes) -> Tensor:
+        film = brushes.blend(lambda style: self(style.tokens.mean(1) * FILM_PACE)[..., None, None], x.shape[2:])
+        scale, shift = film.chunk(2, 1)
+        return torch.addcmul(shift, x, 1 + scale)
+
+
+class StrokeBlock(nn.Module):
+    """A residual block under the style's control."""
+
+    def __init__(self, width: int, channels: int) -> None:
+        super().__init__()
+        self.grain = nn.Conv2d(GRAIN_CHANNELS, channels, 1, bias=False)
+        self.conv1, self.conv2 = edge_padded(channels, channels), edge_padded(channels, channels)
+        self.film1, self.film2 = Modulation(width, channels), Modulation(width, channels)
+        self.grain.weight.data *= 0.2
+
+    def forward(self, x: Tensor, brushes: Brushes, noise: Tensor) -> Tensor:
+        hidden = self.film1.modulate(self.conv1(x + self.grain(noise)), brushes).relu_()
+        return self.film2.modulate(self.conv2(hidden), brushes).add_(x)
+
+
+class LightSTTR(StyleTransformer):
+    architecture = "light"
+    tile_side = 1024
+    tile_overlap = 64
+
+    def __init__(self, config: LightConfig) -> None:
+        super().__init__()
+        self.config = config
+        finest, width = config.channels[0], config.channels[-1]
+        self.style_features = ResNetFeatures(STYLE_BLOCKS)
+        described = 2 * (3 + sum(self.style_features.channels))
+        self.description_mean = nn.Buffer(torch.zeros(described))
+        self.description_deviation = nn.Buffer(torch.ones(described))
+        self.style_embedding = nn.Linear(described, width)
+        self.encoder = nn.ModuleList(EncoderLayer(width, config.heads, 2 * width) for _ in range(config.encoder_layers))
+
+        self.down = nn.ModuleList(
+            edge_padded(inputs, outputs, 4 if inputs <= finest else 3, 2)
+            for inputs, outputs in pairwise((3, *config.channels))
+        )
+        self.decoder = nn.ModuleList(
+            CrossLayer(ColorAttention(width, config.heads, 0.0), 2 * width) for _ in range(config.decoder_layers)
+        )
+        coarse_to_fine = config.channels[::-1]
+        self.strokes = nn.ModuleList(StrokeBlock(width, channels) for channels in coarse_to_fine[:-1])
+        self.up = nn.ModuleList(nn.Conv2d(inputs, outputs, 1) for inputs, outputs in pairwise(coarse_to_fine))
+        self.finish, self.finish_film = edge_padded(finest, finest), Modulation(width, finest)
+        self.to_pixels = edge_padded(finest, 12)
+        self.to_wash = nn.Conv2d(config.channels[1], 4, 1)
+        # Training starts from the recolored photo, and so without a checkerboard.
+        for parameter in (*self.to_pixels.parameters(), *self.to_wash.parameters()):
+            nn.init.zeros_(parameter)
+        for conv in self.down:
+            nn.init.kaiming_normal_(conv.get_parameter("weight"))
+
+    def load_imagenet(self, resnet50: Mapping[str, Tensor]) -> None:
+        self.style_features.load_imagenet(resnet50)
+
+    def calibrate(self, descriptions: Sequence[Tensor]) -> None:
+        """Fix the scale of style descriptions from a sample of them, before training."""
+        deviation, mean = torch.std_mean(torch.cat(list(descriptions), 1)[0], 0, correction=0)
+        self.description_mean.copy_(mean)
+        self.description_deviation.copy_(deviation + 0.1 * deviation.mean() + 1e-3)
+
+    def describe_style(self, style: Tensor) -> Tensor:
+        """The mean and deviation of colors and features in each cell, as [B, N, features]."""
+        statistics = []
+        for features in (style, *self.style_features(style)):
+            cell = CELL * features.shape[2] // style.shape[2]
+            mean, mean_square = (F.avg_pool2d(x, cell) for x in (features.float(), features.float().square()))
+            statistics += [mean, (mean_square - mean.square()).clamp_min(1e-6).sqrt()]
+        return to_tokens(torch.cat(statistics, 1))
+
+    def encode_description(self, description: Tensor, colors: Tensor, visible: Tensor | None = None) -> EncodedStyle:
+        cells = description if visible is None else description[:, visible]
+        standardized = (cells - self.description_mean) / self.description_deviation
+        tokens: Tensor = self.style_embedding(standardized.to(self.placement[1]))
+        for layer in self.encoder:
+            tokens = layer(tokens)
+        return EncodedStyle(tokens, colors, style_positions(cells[..., :3], colors))
+
+    def paint(self, content: Tensor, brushes: Brushes, scene: Scene) -> Tensor:
+        size = content.shape[2:]
+        with torch.autocast(content.device.type, enabled=False):
+            base = brushes.blend(lambda style: transfer_palette(content, scene.colors, style.colors), size)
+        x = (base - 0.5).mul_(4).to(self.placement[1])
+        skips = []
+        for conv in self.down:
+            x = conv(x).relu_()
+            skips.append(x)
+
+        tokens, grid = to_tokens(skips.pop()), x.shape[2:]
+        soft = F.avg_pool2d(base, 4)
+        positions = content_positions(to_tokens(F.avg_pool2d(soft, 4)))
+        for layer in self.decoder:
+            tokens = layer(tokens, grid, brushes, positions)
+        x = to_grid(tokens, grid)
+        for block, narrow in zip(self.strokes, self.up, strict=True):
+            strokes = block(x, brushes, grain(x, scene.origin, size[0] // x.shape[2]))
+            x = F.interpolate(narrow(strokes), scale_factor=2, mode="bilinear").add_(skips.pop())
+        x = self.finish_film.modulate(self.finish(x), brushes).relu_()
+        marks = F.pixel_shuffle(self.to_pixels(x), 2).float()
+        # A wash lays broad color, and says how much of the photo's fine detail it covers.
+        wash = torch.cat([self.to_wash(strokes).float(), soft], 1)
+        wash, cover, blurred = F.interpolate(wash, size, mode="bilinear").split((3, 1, 3), 1)
+        marks = to_tokens(marks.add_(wash))
+
+        def in_palette(style: EncodedStyle) -> Tensor:
+            # Marks vary only as the style's own colors do, so an ink drawing stays ink.
+            return to_grid(marks @ matrix_power(covariance(style.colors), 0.5), size)
+
+        with torch.autocast(content.device.type, enabled=False):
+            return brushes.blend(in_palette, size).add_(base.lerp(blurred, cover.sigmoid()))

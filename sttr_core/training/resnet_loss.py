@@ -1,0 +1,100 @@
+"""The built-in model's loss: ResNet-50 texture statistics at two scales, color, and structure."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...imaging.palette import covariance, luminance, sample_colors
+from ..resnet import ResNetFeatures
+from ..transformer import to_tokens
+
+FINE_BLOCKS, COARSE_BLOCKS = 5, 7
+COVARIANCE_WEIGHT = 0.5
+CONTENT_WEIGHT = 1.0
+LAYOUT_WEIGHT = 0.5
+COLOR_WEIGHT = 18.0
+RANGE_WEIGHT = 5.0
+GRID_WEIGHT = 2.0
+CALM_WEIGHT = 3.0
+COLOR_DIRECTIONS = 24
+
+
+def _moments(features: Tensor) -> list[Tensor]:
+    samples = to_tokens(features).float()
+    with torch.autocast(features.device.type, enabled=False):
+        return [samples.mean(1), covariance(samples)]
+
+
+def _texture_gap(mean: Tensor, spread: Tensor, target_mean: Tensor, target_spread: Tensor) -> Tensor:
+    """Distances between means, deviations and covariances, relative to the style's own deviation."""
+    deviation, target_deviation = ((s.diagonal(dim1=1, dim2=2) + 1e-5).sqrt() for s in (spread, target_spread))
+    scale = (target_deviation.square().sum(1) + 0.1 * target_mean.square().sum(1)).sqrt()
+    marginals = (mean - target_mean).norm(dim=1) + (deviation - target_deviation).norm(dim=1)
+    joint = (spread - target_spread).flatten(1).norm(dim=1) / (target_spread.flatten(1).norm(dim=1) + 0.02 * scale**2)
+    gap: Tensor = (marginals / scale + COVARIANCE_WEIGHT * joint).mean()
+    return gap
+
+
+def _color_quantiles(picture: Tensor) -> Tensor:
+    directions = torch.randn(COLOR_DIRECTIONS, 3, generator=torch.Generator().manual_seed(1))
+    return (F.normalize(directions, dim=1).to(picture.device) @ sample_colors(picture)[:, :2048].mT).sort().values
+
+
+def _standardized(features: Tensor) -> Tensor:
+    centered = features - features.mean((2, 3), keepdim=True)
+    return centered / (centered.square().mean((2, 3), keepdim=True) + 1e-3).sqrt()
+
+
+def _pattern_gap(a: Tensor, b: Tensor) -> Tensor:
+    """How differently two maps are laid out, whatever their levels and contrast."""
+    return F.mse_loss(_standardized(a), _standardized(b))
+
+
+def _activity(picture: Tensor) -> Tensor:
+    """Local contrast in each 8-pixel cell, relative to the picture's overall contrast."""
+    variance = (F.avg_pool2d(picture.square(), 8) - F.avg_pool2d(picture, 8).square()).mean(1)
+    return ((variance.clamp_min(0) + 1e-6) / (picture.var((2, 3)).mean(1)[:, None, None] + 1e-3)).sqrt()
+
+
+class ResNetLoss(nn.Module):
+    def __init__(self, resnet50: Mapping[str, Tensor], style_weight: float) -> None:
+        super().__init__()
+        self.style_weight = style_weight
+        with torch.device("meta"):
+            self.features = ResNetFeatures(COARSE_BLOCKS)
+        self.features.to_empty(device="cpu").load_imagenet(resnet50)
+
+    def _coarse(self, picture: Tensor) -> list[Tensor]:
+        """At half size the same filters see larger strokes, for a quarter of the work."""
+        maps: list[Tensor] = self.features(F.avg_pool2d(picture, 2))
+        return maps[2:]
+
+    def describe(self, style: Tensor) -> list[Tensor]:
+        """What `forward` needs to know about a style."""
+        maps = self.features(style, FINE_BLOCKS) + self._coarse(style)
+        return [_color_quantiles(style), *(moment for features in maps for moment in _moments(features))]
+
+    def forward(self, painted: Tensor, content: Tensor, targets: list[Tensor], shift: int) -> dict[str, Tensor]:
+        phases = F.pixel_unshuffle(painted - content, 8).mean((2, 3)).unflatten(1, (3, 64))
+        overshoot = (painted - painted.clamp(0, 1)).abs().mean()
+        # Out of step with the loss network's strides, which the model would otherwise learn as a grid.
+        top, left = divmod(shift % 256, 16)
+        painted, content = (x[..., top : top - 16, left : left - 16] for x in (painted, content))
+
+        coarse = self._coarse(painted)
+        maps = self.features(painted, FINE_BLOCKS) + coarse
+        colors, *moments = targets
+        gaps = [_texture_gap(*_moments(x), *moments[2 * i : 2 * i + 2]) for i, x in enumerate(maps)]
+        with torch.no_grad():
+            wanted = self._coarse(content)
+        structure = [_pattern_gap(a.float(), b.float()) for a, b in zip(coarse[-3:], wanted[-3:], strict=True)]
+        layout = _pattern_gap(F.avg_pool2d(luminance(painted), 8), F.avg_pool2d(luminance(content), 8))
+        clutter = (_activity(painted).square() * (-_activity(content) / 0.1).exp()).mean()
+        return {
+            "style": self.style_weight * torch.stack(gaps).mean(),
+            "color": COLOR_WEIGHT * (_color_quantiles(painted) - colors).abs().mean(),
+            "content": CONTENT_WEIGHT * torch.stack(structure).mean() + LAYOUT_WEIGHT * layout + CALM_WEIGHT * clutter,
+            "artifacts": RANGE_WEIGHT * overshoot + GRID_WEIGHT * (phases.var(2) + 1e-10).sqrt().mean(),
+        }

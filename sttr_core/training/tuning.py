@@ -1,0 +1,98 @@
+"""Fitting a copy of a light model to one or a few styles. Needs no Accelerate, so that it runs inside ComfyUI."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ...errors import RestyleError
+from ...imaging.files import read_picture, to_bytes
+from ...imaging.imagenet import resnet50_weights
+from ...imaging.jobs import Progress, no_progress
+from ...imaging.pictures import check_picture, fill_transparent, resize, size_for_area, split_alpha
+from ...imaging.samples import PHOTOS, sample_path
+from ...settings import TUNE_STEPS
+from ..base import CELL, StyleTransformer
+from ..inference import fit_style, stylize
+from ..light import LightSTTR
+from . import crops
+from .examples import Example
+from .objective import Objective, make_optimizer
+from .resnet_loss import ResNetLoss
+
+LEARNING_RATE = 1.5e-3
+STYLE_WEIGHT = 5.0
+CROP = 192
+PHOTO_AREA = 448**2
+PREVIEW_EVERY = 50
+
+
+def _small_photo(photo: Tensor) -> Tensor:
+    check_picture(photo, "image")
+    size = size_for_area(photo.shape[2:], min(photo.shape[2:].numel(), PHOTO_AREA), CELL)
+    return resize(fill_transparent(*split_alpha(photo)), size)
+
+
+def _example(photos: Sequence[Image.Image], styles: int, step: int) -> Example:
+    rng = random.Random(f"tune {step}")
+    # Turned and recolored, so that a handful of photos stands for many.
+    content = crops.mosaic(rng.choice(photos), CROP, rng).rot90(rng.randrange(4), (2, 3))[:, rng.sample(range(3), 3)]
+    return Example(step, content, crops.with_sensor_noise(content, rng), step % styles)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def tune(
+    model: StyleTransformer,
+    styles: Sequence[Tensor],
+    photos: Iterable[Tensor] = (),
+    steps: int = TUNE_STEPS.default,
+    *,
+    device: str | torch.device | None = None,
+    resnet_weights: Path | None = None,
+    progress: Progress = no_progress,
+    preview: Callable[[Tensor], None] | None = None,
+) -> StyleTransformer:
+    """A copy of `model` that paints `styles` better. Each picture is [1, C, H, W]; the default photos are the samples.
+
+    The result is used like any model: give it the same style picture when you stylize.
+    """
+    TUNE_STEPS.check(steps)
+    if not isinstance(model, LightSTTR):
+        raise RestyleError(
+            f"Tuning needs the light architecture, not the {model.architecture} one; use the built-in model."
+        )
+    if not styles:
+        raise RestyleError("Tuning needs at least one style picture.")
+    for style in styles:
+        check_picture(style, "style")
+    small = [_small_photo(photo) for photo in photos] or [_small_photo(read_picture(sample_path(n))) for n in PHOTOS]
+    images = [Image.fromarray(to_bytes(photo)) for photo in small]
+
+    with torch.device("meta"):
+        tuned = LightSTTR(model.config)
+    tuned.to_empty(device="cpu").load_state_dict(model.state_dict())
+    objective = Objective(tuned, ResNetLoss(resnet50_weights(resnet_weights), STYLE_WEIGHT))
+    objective.to(device or model.placement[0], memory_format=torch.channels_last)  # type: ignore[call-overload]
+    notes = [objective.study(fit_style(style.clone())[0]) for style in styles]
+    optimizer, schedule = make_optimizer(tuned, LEARNING_RATE, steps)
+    for step in range(1, steps + 1):
+        example = _example(images, len(notes), step)
+        terms = objective([example], [notes[example.style]], step)
+        torch.stack(list(terms.values())).sum().backward()
+        if not torch.nn.utils.clip_grad_norm_(tuned.parameters(), 1.0).isfinite():
+            raise RestyleError(f"Tuning diverged at step {step}; try fewer steps or another picture of the style.")
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+        if preview and (step % PREVIEW_EVERY == 0 or step == steps):
+            preview(stylize(tuned, small[0], styles[0]))
+        progress(step, steps)
+    tuned.training_record = {
+        **model.training_record,
+        "tuned_steps": model.training_record.get("tuned_steps", 0) + steps,
+    }
+    return tuned.requires_grad_(False).eval()
