@@ -1,0 +1,66 @@
+"""Arguments that several subcommands share."""
+
+import dataclasses
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from .. import settings
+from ..settings import Range, ZStarSettings
+
+
+def add_range(parser: ArgumentParser, option: Range[Any]) -> None:
+    parser.add_argument(
+        f"--{option.name.replace('_', '-')}",
+        type=type(option.default),
+        default=option.default,
+        metavar="N",
+        help=f"{option.help} ({option.low:g} to {option.high:g}; default {option.default:g})",
+    )
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", help="such as cpu, cuda:1 or mps (default: a GPU if there is one)")
+
+
+def add_painting(parser: ArgumentParser, content: str, output: str) -> None:
+    add = parser.add_argument
+    add("content", type=Path, help=content)
+    add("style", type=Path, nargs="+", help="a picture to take the style from; several make a mix")
+    add("-o", "--output", type=Path, required=True, help=output)
+    add("--overwrite", action="store_true", help="replace existing results")
+    add_range(parser, settings.STRENGTH)
+    add("--mask", type=Path, metavar="FILE", help="restyle only where this picture is white")
+    add("--weights", type=float, nargs="+", metavar="W", help="each style's relative share (default: equal)")
+    add("--style-masks", nargs="+", metavar="FILE", help="where each style applies; - for everywhere")
+    add("--preserve-color", action="store_true", help=settings.PRESERVE_COLOR_HELP)
+    add_device(parser)
+
+
+def add_sttr(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", type=Path, metavar="FILE", help="an STTR model file (default: the built-in one)")
+    add_range(parser, settings.STROKE_SIZE)
+
+
+def add_zstar(parser: ArgumentParser, required: bool) -> None:
+    add = parser.add_argument
+    add("--checkpoint", required=required, help="SD1.5, SD2 or SDXL: a single file, a diffusers folder or a hub id")
+    add("--prompt", default="", help="describes the photo, not the style (default: none)")
+    for option in settings.ZSTAR_RANGES:
+        add_range(parser, option)
+    add("--layers", default=settings.LAYERS, help=settings.LAYERS_HELP)
+    add("--mode", choices=settings.MODES, default=settings.MODE, help=settings.MODE_HELP)
+    add("--match-palette", action="store_true", help=settings.MATCH_PALETTE_HELP)
+    add("--dtype", choices=("float32", "float16", "bfloat16"), help="default: float32 on a CPU, else float16")
+    add("--prediction-type", choices=("epsilon", "v_prediction"), help="for a single file that does not say")
+    add("--config", metavar="FOLDER", help="configuration and tokenizer for a single file (default: from the hub)")
+
+
+def add_scoring(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--vgg-weights", type=Path, metavar="FILE", help="ImageNet VGG-19 (default: download 550 MB)")
+    add("--distance", choices=settings.DISTANCES, default=settings.DISTANCES[0], help=settings.DISTANCE_HELP)
+
+
+def zstar_settings(args: Namespace) -> ZStarSettings:
+    return ZStarSettings(**{field.name: getattr(args, field.name) for field in dataclasses.fields(ZStarSettings)})

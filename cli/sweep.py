@@ -1,0 +1,77 @@
+"""Vary one or two settings, and write a labeled contact sheet and a table of scores and times."""
+
+import time
+from argparse import ArgumentParser, Namespace
+
+from ..errors import RestyleError
+from ..settings import STRENGTH, STROKE_SIZE
+from . import options
+from .sweep_plan import PRESETS, plan_cells
+
+CELL_SIDE = 512
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_painting(parser, "a picture", "the sheet; the table goes beside it as .csv")
+    add = parser.add_argument
+    add("--vary", nargs="+", action="append", default=[], metavar=("NAME", "VALUE"), help="values or FIRST:LAST:STEP")
+    add("--preset", choices=PRESETS, help="one of the Z* supplement's ablations")
+    add("--no-scores", action="store_true", help="record times only, which needs no VGG-19")
+    options.add_scoring(parser)
+    options.add_sttr(parser)
+    options.add_zstar(parser, required=False)
+    parser.epilog = "With --checkpoint the engine is Z*, otherwise STTR. Scores are against the first style."
+
+
+def run(args: Namespace) -> None:
+    rows = plan_cells("zstar" if args.checkpoint else "sttr", args.vary, args.preset)
+    cells = [(cell.label, Namespace(**{**vars(args), **cell.changes})) for row in rows for cell in row]
+    for _, cell in cells:
+        STRENGTH.check(cell.strength)
+        STROKE_SIZE.check(cell.stroke_size)
+        options.zstar_settings(cell)
+    if args.checkpoint and args.model:
+        raise RestyleError("--model is for STTR and --checkpoint for Z*; give only one.")
+
+    from tqdm import tqdm
+
+    from ..devices import choose_device
+    from ..imaging.files import from_bytes, read_picture, write_options, write_picture
+    from ..imaging.output import atomic_path
+    from ..imaging.scores import Scorer, load_vgg
+    from ..imaging.sheets import contact_sheet, thumbnail
+    from ..imaging.tables import format_table
+    from .engines import STTR, Inputs, ZStar
+    from .painting import QUIET_SECONDS, check_output
+
+    content, inputs = read_picture(args.content), Inputs(args)
+    write_options(args.output)
+    table_path, style = args.output.with_suffix(".csv"), inputs.mix[0].picture
+    for path in (args.output, table_path):
+        check_output(path, [args.content, *inputs.paths], args.overwrite)
+    try:
+        vgg = None if args.no_scores else load_vgg(args.vgg_weights).to(choose_device(args.device))
+    except RestyleError as error:
+        raise RestyleError(f"{error} --no-scores runs the sweep without it.") from error
+    scorer = vgg and Scorer(vgg, style, args.distance)
+    engine = (ZStar if args.checkpoint else STTR)(args, inputs)
+    order = list(range(len(cells)))
+    if isinstance(engine, ZStar):
+        order = engine.plan([cell for _, cell in cells])
+
+    pictures, table = {}, {}
+    for index in tqdm(order, unit="cell", delay=QUIET_SECONDS, leave=False):
+        label, cell = cells[index]
+        started = time.perf_counter()
+        result = engine(content, cell)
+        seconds = round(time.perf_counter() - started, 3)
+        table[index] = {"setting": label, **(scorer(result, content)._asdict() if scorer else {}), "seconds": seconds}
+        pictures[index] = (label, from_bytes(thumbnail(result, CELL_SIDE)))
+
+    width, lines = len(rows[0]), [table[index] for index in range(len(cells))]
+    grid = [[pictures[start + column] for column in range(width)] for start in range(0, len(cells), width)]
+    with atomic_path(table_path, args.overwrite) as partial:
+        partial.write_text(format_table(lines, "csv") + "\n", encoding="utf-8")
+        sheet = contact_sheet([[("photo", content), ("style", style)], *grid], CELL_SIDE)
+        write_picture(args.output, sheet, overwrite=args.overwrite)
+    print(format_table(lines, "text"), args.output, table_path, sep="\n")

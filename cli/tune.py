@@ -1,0 +1,56 @@
+"""Fit a copy of the built-in model to one or a few pictures of a style."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ..errors import RestyleError
+from ..settings import TUNE_DOWNLOAD, TUNE_STEPS
+from . import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("style", type=Path, nargs="+", help="pictures of the style")
+    add("-o", "--output", type=Path, required=True, help="the .safetensors file to write")
+    add("--overwrite", action="store_true", help="replace an existing file")
+    add("--photos", type=Path, metavar="FOLDER", help="photos to practice on (default: the bundled samples)")
+    add("--model", type=Path, metavar="FILE", help="the model to start from (default: the built-in one)")
+    options.add_range(parser, TUNE_STEPS)
+    add("--preview", type=Path, metavar="FILE", help="a picture to keep up to date while tuning")
+    add("--resnet-weights", type=Path, metavar="FILE", help="ImageNet ResNet-50, in place of the download")
+    options.add_device(parser)
+    parser.epilog = TUNE_DOWNLOAD
+
+
+def run(args: Namespace) -> None:
+    TUNE_STEPS.check(args.steps)
+    if args.output.suffix.lower() != ".safetensors":
+        raise RestyleError(f"Cannot write a model to {args.output}; end the name with .safetensors.")
+    from ..devices import choose_device
+    from ..imaging.files import read_picture, write_options, write_picture
+    from ..sttr_core import load_model, save_model, tune
+    from ..sttr_core.training.examples import readable_pictures
+    from .painting import check_output, progress_bar
+
+    styles = [read_picture(path) for path in args.style]
+    photos = readable_pictures(args.photos) if args.photos else []
+    for path in filter(None, (args.output, args.preview)):
+        check_output(path, [*args.style, *photos, *filter(None, [args.model])], args.overwrite)
+    if args.preview:
+        write_options(args.preview)
+    if not args.resnet_weights:
+        print(TUNE_DOWNLOAD, file=sys.stderr)
+    with progress_bar("step") as progress:
+        tuned = tune(
+            load_model(args.model),
+            styles,
+            map(read_picture, photos),
+            args.steps,
+            device=choose_device(args.device),
+            resnet_weights=args.resnet_weights,
+            progress=progress,
+            preview=args.preview and (lambda picture: write_picture(args.preview, picture, overwrite=True)),
+        )
+    save_model(tuned, args.output, overwrite=args.overwrite)
+    print(args.output)
