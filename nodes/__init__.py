@@ -1,0 +1,31 @@
+"""The ComfyUI nodes: schemas and adapters. Nothing outside this package imports ComfyUI."""
+
+from comfy_api.latest import ComfyExtension, io
+
+from .analysis import RestyleScore, RestyleSTTRAttentionMap, RestyleZStarAttentionMap
+from .pictures import RestyleSample, RestyleStyleMix
+from .sttr import RestyleSTTRStylize, RestyleSTTRVideo
+from .sttr_models import RestyleSTTRLoader, RestyleSTTRSave, RestyleSTTRTune, register_model_folder
+from .zstar import RestyleZStarStylize
+from .zstar_parts import RestyleDDIMInvert, RestyleZStarEncodeStyle, RestyleZStarPatch
+
+
+class RestyleExtension(ComfyExtension):
+    async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        register_model_folder()
+        return [
+            RestyleSTTRStylize,
+            RestyleSTTRVideo,
+            RestyleSTTRLoader,
+            RestyleSTTRTune,
+            RestyleSTTRSave,
+            RestyleZStarStylize,
+            RestyleDDIMInvert,
+            RestyleZStarEncodeStyle,
+            RestyleZStarPatch,
+            RestyleStyleMix,
+            RestyleSample,
+            RestyleSTTRAttentionMap,
+            RestyleZStarAttentionMap,
+            RestyleScore,
+        ]

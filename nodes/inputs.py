@@ -1,0 +1,72 @@
+"""Socket types, and the inputs that several nodes share."""
+
+from typing import Any
+
+from comfy_api.latest import io
+
+from .. import settings
+from ..settings import Range
+
+STTRModel = io.Custom("STTR_MODEL")
+StyleMix = io.Custom("STYLE_MIX")
+ZStarStyle = io.Custom("ZSTAR_STYLE")
+
+
+def number(option: Range[Any], optional: bool = False) -> io.Input:
+    kind, step = (io.Int, 1) if isinstance(option.default, int) else (io.Float, 0.01)
+    limits = {"default": option.default, "min": option.low, "max": option.high, "step": step}
+    return kind.Input(option.name, optional=optional, tooltip=option.help, **limits)
+
+
+def numbers(*options: Range[Any]) -> list[io.Input]:
+    return [number(option) for option in options]
+
+
+def image() -> io.Input:
+    return io.Image.Input("image", tooltip="The picture to repaint, of any size. The result has the same size.")
+
+
+def style() -> io.Input:
+    tooltip = "The picture whose palette and brushwork to use, or a Style Mix."
+    return io.MultiType.Input("style", [io.Image, StyleMix], tooltip=tooltip)
+
+
+def mask() -> io.Input:
+    tooltip = (
+        "1 restyles and 0 keeps; any size. For a cut-out, Load Image's mask is the background: "
+        "invert it to restyle the subject."
+    )
+    return io.Mask.Input("mask", optional=True, tooltip=tooltip)
+
+
+def switch(name: str, tooltip: str) -> io.Input:
+    return io.Boolean.Input(name, default=False, optional=True, tooltip=tooltip)
+
+
+def preserve_color() -> io.Input:
+    return switch("preserve_color", settings.PRESERVE_COLOR_HELP)
+
+
+def sttr_model() -> io.Input:
+    return STTRModel.Input("sttr_model", optional=True, tooltip="Leave unconnected for the built-in model.")
+
+
+def diffusion_model() -> io.Input:
+    return io.Model.Input("model", tooltip="An SD1.5, SD2 or SDXL model, with any LoRAs applied.")
+
+
+def clip() -> io.Input:
+    return io.Clip.Input("clip", tooltip="The checkpoint's CLIP, which encodes the empty prompt.")
+
+
+def vae() -> io.Input:
+    return io.Vae.Input("vae", tooltip="The checkpoint's VAE.")
+
+
+def layers() -> io.Input:
+    return io.String.Input("layers", default=settings.LAYERS, tooltip=settings.LAYERS_HELP)
+
+
+def mode(optional: bool = False) -> io.Input:
+    options = list(settings.MODES)
+    return io.Combo.Input("mode", options=options, default=settings.MODE, optional=optional, tooltip=settings.MODE_HELP)
