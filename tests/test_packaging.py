@@ -1,0 +1,55 @@
+"""The pack as a wheel and as a git URL, installed outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from hosts import ROOT
+
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+
+
+@pytest.fixture(scope="module")
+def files():
+    listing = subprocess.check_output(
+        ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=ROOT, text=True
+    )
+    return [name for name in listing.split("\0") if (ROOT / name).is_file()]
+
+
+@pytest.fixture(scope="module")
+def repository(files, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repository")
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "Copy"]):
+        subprocess.run(["git", *command], cwd=folder, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_an_installed_copy_runs_the_demo(files, repository, tmp_path, form):
+    source = f"git+{repository.as_uri()}"
+    if form == "wheel":
+        subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, repository], check=True)
+        (source,) = tmp_path.glob("*.whl")
+        packed = {name.removeprefix("comfy_restyle/") for name in zipfile.ZipFile(source).namelist()}
+        folders = ("cli/", "imaging/", "nodes/", "sttr_core/", "zstar_core/", "web/", "workflows/")
+        assert {name for name in files if name.startswith(folders)} <= packed
+    subprocess.run([*PIP, "install", "--no-deps", "--target", tmp_path / "site", source], check=True)
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}, "text": True}
+    where = subprocess.check_output([sys.executable, "-c", "import comfy_restyle as p; print(p.__file__)"], **options)
+    assert where.startswith(str(tmp_path))
+    assert subprocess.check_output([tmp_path / "site/bin/restyle", "demo"], **options).strip() == str(
+        tmp_path / "restyle-demo.png"
+    )
+
+
+def test_requirements_leave_the_hosts_torch_alone():
+    lines = (ROOT / "requirements.txt").read_text().splitlines()
+    assert not [line for line in lines if line.startswith(("torch", "diffusers", "accelerate", "transformers"))]
