@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	link=$$(mktemp -d) && trap 'rm -rf "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/comfy_restyle" && cd "$$link" \
 		&& $(BIN)/mypy --config-file comfy_restyle/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" comfy_restyle \
-		&& $(BIN)/lint-imports --config comfy_restyle/pyproject.toml --no-cache
+		&& $(BIN)/lint-imports comfy_restyle/pyproject.toml --no-cache
 
 benchmark: $(VENV)/.dev
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -41,6 +41,14 @@ VIDEO_SUFFIXES = {
     ".3gp",
 }
 
+
+def check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise RestyleError(
+            f"{name} is {width}x{height}, over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down."
+        )
+
+
 STRENGTH = Range("strength", 1.0, 0.0, 1.5, "0 returns the picture unchanged, 1 is the full style, 1.5 exaggerates it.")
 WEIGHT = Range("weight", 1.0, 0.0, 1000.0, "This style's share relative to the others. 0 leaves it out.")
 STROKE_SIZE = Range(

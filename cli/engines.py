@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -10,36 +9,25 @@ from torch import Tensor
 
 from .. import sttr_core, zstar_core
 from ..devices import choose_device
-from ..errors import RestyleError
-from ..imaging.files import read_mask, read_picture
-from ..imaging.jobs import Progress, Style, as_mix, no_progress
+from ..imaging.files import from_bytes
+from ..imaging.jobs import Style, as_mix
+from ..imaging.progress import Progress, no_progress
 from ..sttr_core.inference import encode_mix
+from .inputs import Inputs
 from .options import zstar_settings
 
 
-class Inputs:
-    """The styles and the mask. Read before any model is loaded, so that a bad file is reported at once."""
-
-    def __init__(self, args: Namespace) -> None:
-        count = len(args.style)
-        weights, masks = args.weights or [1.0] * count, args.style_masks or ["-"] * count
-        for option, values in (("--weights", weights), ("--style-masks", masks)):
-            if len(values) != count:
-                raise RestyleError(f"{option} has {len(values)} values for {count} styles; give one for each.")
-        self.mix: list[Style[Any]] = as_mix(
-            [
-                Style(read_picture(path), weight, None if mask == "-" else read_mask(mask))
-                for path, weight, mask in zip(args.style, weights, masks, strict=True)
-            ]
-        )
-        self.mask = read_mask(args.mask) if args.mask else None
-        self.paths = [Path(path) for path in (*args.style, *masks, args.mask) if path not in (None, "-")]
+def as_tensors(inputs: Inputs) -> tuple[list[Style[Any]], Tensor | None]:
+    """The mix and the mask."""
+    mix: list[Style[Any]] = [
+        Style(from_bytes(image), weight, None if mask is None else from_bytes(mask))
+        for image, weight, mask in inputs.styles
+    ]
+    return as_mix(mix), None if inputs.mask is None else from_bytes(inputs.mask)
 
 
 class Engine(Protocol):
     """Encodes its styles once, however often it is called."""
-
-    def __init__(self, args: Namespace, inputs: Inputs) -> None: ...
 
     def __call__(self, content: Tensor, args: Namespace, progress: Progress = no_progress) -> Tensor: ...
 
@@ -47,7 +35,8 @@ class Engine(Protocol):
 class STTR:
     def __init__(self, args: Namespace, inputs: Inputs) -> None:
         self.model = sttr_core.load_model(args.model, device=choose_device(args.device))
-        self.mix, self.mask = encode_mix(self.model, inputs.mix), inputs.mask
+        mix, self.mask = as_tensors(inputs)
+        self.mix = encode_mix(self.model, mix)
 
     def options(self, args: Namespace) -> dict[str, Any]:
         return {
@@ -61,7 +50,7 @@ class STTR:
 
 class ZStar:
     def __init__(self, args: Namespace, inputs: Inputs) -> None:
-        self.inputs, self.memory = inputs, zstar_core.Memory()
+        (self.mix, self.mask), self.memory = as_tensors(inputs), zstar_core.Memory()
         self.model = zstar_core.load_model(
             args.checkpoint,
             prompt=args.prompt,
@@ -81,10 +70,14 @@ class ZStar:
         return zstar_core.stylize(
             self.model,
             content,
-            self.inputs.mix,
+            self.mix,
             args.strength,
-            mask=self.inputs.mask,
+            mask=self.mask,
             settings=zstar_settings(args),
             memory=self.memory,
             progress=progress,
         )
+
+
+def load_engine(args: Namespace, inputs: Inputs) -> Engine:
+    return ZStar(args, inputs) if getattr(args, "checkpoint", None) is not None else STTR(args, inputs)

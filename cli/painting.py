@@ -1,20 +1,17 @@
-"""Running an engine over a picture, a folder or a clip."""
+"""Running an engine over a picture, a folder or a clip. Each checks its files before it imports the engine."""
 
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from tqdm import tqdm
 
 from ..errors import RestyleError
-from ..imaging.files import PICTURE_SUFFIXES, read_picture, write_options, write_picture
-from ..imaging.folders import plan_folder, run_tasks
-from ..imaging.jobs import Progress
-from ..imaging.output import check_free
-from .engines import STTR, Engine, Inputs
+from ..imaging.image_files import PICTURE_SUFFIXES
+from ..imaging.progress import Progress
+from .inputs import Inputs, check_output
 
 QUIET_SECONDS = 2
 
@@ -30,24 +27,23 @@ def progress_bar(unit: str) -> Iterator[Progress]:
         yield progress
 
 
-def check_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise RestyleError(f"{output} is one of the inputs; choose another name for the result.")
-    check_free(output, overwrite)
+def paint_picture(args: Namespace) -> None:
+    inputs = Inputs(args)
+    photo = inputs.photo(args)
+    from ..imaging.files import from_bytes, write_picture
+    from .engines import load_engine
 
-
-def paint_picture(kind: type[Engine], args: Namespace) -> None:
-    content, inputs = read_picture(args.content), Inputs(args)
-    check_output(args.output, [args.content, *inputs.paths], args.overwrite)
-    write_options(args.output, transparent=content.shape[1] == 4)
-    engine = kind(args, inputs)
+    engine = load_engine(args, inputs)
     with progress_bar("step") as progress:
-        write_picture(args.output, engine(content, args, progress), overwrite=args.overwrite)
+        write_picture(args.output, engine(from_bytes(photo), args, progress), overwrite=args.overwrite)
     print(args.output)
 
 
-def paint_folder(kind: type[Engine], args: Namespace) -> None:
+def paint_folder(args: Namespace) -> None:
     inputs = Inputs(args)
+    from ..imaging.folders import plan_folder, run_tasks
+    from .engines import load_engine
+
     # Under torchrun or accelerate launch, each process takes its share.
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     tasks = plan_folder(args.content, args.output, inputs.paths)[rank::processes]
@@ -59,7 +55,7 @@ def paint_folder(kind: type[Engine], args: Namespace) -> None:
         print(f"Ignoring {len(others)} files that are not pictures, such as {others[0]}.", file=sys.stderr)
     failures = 0
     if todo:
-        engine = kind(args, inputs)
+        engine = load_engine(args, inputs)
         outcomes = run_tasks(todo, lambda picture: engine(picture, args), args.overwrite)
         for error in tqdm(outcomes, total=len(todo), unit="picture", delay=QUIET_SECONDS):
             if error:
@@ -71,12 +67,16 @@ def paint_folder(kind: type[Engine], args: Namespace) -> None:
 
 
 def paint_clip(args: Namespace) -> None:
-    from ..sttr_core.clips import stylize_video
+    from ..imaging.video import Clip
 
-    inputs = Inputs(args)
-    check_output(args.output, [args.content, *inputs.paths], args.overwrite)
-    engine = STTR(args, inputs)
+    inputs, clip = Inputs(args), Clip(args.content)
+    check_output(args.output, inputs.paths, args.overwrite)
     with progress_bar("frame") as progress:
+        progress(0, clip.frame_count)
+        from ..sttr_core import stylize_video
+        from .engines import STTR
+
+        engine = STTR(args, inputs)
         options = {"overwrite": args.overwrite, "progress": progress, **engine.options(args)}
-        stylize_video(engine.model, args.content, engine.mix, args.output, **options)
+        stylize_video(engine.model, clip, engine.mix, args.output, **options)
     print(args.output)

@@ -22,8 +22,9 @@ def run(args: Namespace) -> None:
     from tqdm import tqdm
 
     from ..devices import choose_device
-    from ..imaging.files import find_files, read_picture
+    from ..imaging.files import read_picture
     from ..imaging.folders import Task, plan_folder
+    from ..imaging.image_files import find_files
     from ..imaging.scores import Scorer, load_vgg
     from ..imaging.tables import format_table
     from .painting import QUIET_SECONDS

@@ -14,12 +14,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     STRENGTH.check(args.strength)
     STROKE_SIZE.check(args.stroke_size)
-    from .engines import STTR
     from .painting import paint_clip, paint_folder, paint_picture
 
     if args.content.is_dir():
-        paint_folder(STTR, args)
+        paint_folder(args)
     elif {args.content.suffix.lower(), args.output.suffix.lower()} & VIDEO_SUFFIXES:
         paint_clip(args)
     else:
-        paint_picture(STTR, args)
+        paint_picture(args)

@@ -33,28 +33,30 @@ def run(args: Namespace) -> None:
     if args.checkpoint and args.model:
         raise RestyleError("--model is for STTR and --checkpoint for Z*; give only one.")
 
+    from .inputs import Inputs, check_output
+
+    inputs, table_path = Inputs(args), args.output.parent / f"{args.output.stem}.csv"
+    photo = inputs.photo(args, keeps_alpha=False)
+    check_output(table_path, inputs.paths, args.overwrite)
+
     from tqdm import tqdm
 
     from ..devices import choose_device
-    from ..imaging.files import from_bytes, read_picture, write_options, write_picture
+    from ..imaging.files import from_bytes, write_picture
     from ..imaging.output import atomic_path
     from ..imaging.scores import Scorer, load_vgg
     from ..imaging.sheets import contact_sheet, thumbnail
     from ..imaging.tables import format_table
-    from .engines import STTR, Inputs, ZStar
-    from .painting import QUIET_SECONDS, check_output
+    from .engines import ZStar, load_engine
+    from .painting import QUIET_SECONDS
 
-    content, inputs = read_picture(args.content), Inputs(args)
-    write_options(args.output)
-    table_path, style = args.output.with_suffix(".csv"), inputs.mix[0].picture
-    for path in (args.output, table_path):
-        check_output(path, [args.content, *inputs.paths], args.overwrite)
+    content, style = from_bytes(photo), from_bytes(inputs.styles[0].image)
     try:
         vgg = None if args.no_scores else load_vgg(args.vgg_weights).to(choose_device(args.device))
     except RestyleError as error:
         raise RestyleError(f"{error} --no-scores runs the sweep without it.") from error
     scorer = vgg and Scorer(vgg, style, args.distance)
-    engine = (ZStar if args.checkpoint else STTR)(args, inputs)
+    engine = load_engine(args, inputs)
     order = list(range(len(cells)))
     if isinstance(engine, ZStar):
         order = engine.plan([cell for _, cell in cells])

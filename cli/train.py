@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..errors import RestyleError
-from ..extras import needs_extra
+from ..extras import needs
 from ..settings import CHECKPOINT_EVERY, RECIPES, STYLE_WEIGHTS
 
 RECIPE_OPTIONS = {
@@ -47,7 +47,7 @@ def run(args: Namespace) -> None:
     recipe = dataclasses.replace(recipe, **{"loss": loss, "style_weight": STYLE_WEIGHTS[loss], **chosen})
     if args.checkpoint_every < 1 or args.workers < 0:
         raise RestyleError("--checkpoint-every must be at least 1, and --workers at least 0.")
-    with needs_extra("train"):
+    with needs("accelerate huggingface-hub"):
         from ..sttr_core.training.loop import train
     options = ("resnet_weights", "vgg_weights", "mixed_precision", "checkpoint_every", "workers")
     print(train(args.content, args.style, args.output, recipe, **{name: getattr(args, name) for name in options}))

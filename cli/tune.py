@@ -28,10 +28,12 @@ def run(args: Namespace) -> None:
     if args.output.suffix.lower() != ".safetensors":
         raise RestyleError(f"Cannot write a model to {args.output}; end the name with .safetensors.")
     from ..devices import choose_device
-    from ..imaging.files import read_picture, write_options, write_picture
+    from ..imaging.files import read_picture, write_picture
+    from ..imaging.image_files import write_options
     from ..sttr_core import load_model, save_model, tune
     from ..sttr_core.training.examples import readable_pictures
-    from .painting import check_output, progress_bar
+    from .inputs import check_output
+    from .painting import progress_bar
 
     styles = [read_picture(path) for path in args.style]
     photos = readable_pictures(args.photos) if args.photos else []

@@ -17,7 +17,6 @@ def run(args: Namespace) -> None:
     options.zstar_settings(args)
     if args.content.suffix.lower() in VIDEO_SUFFIXES and not args.content.is_dir():
         raise RestyleError(f"{args.content} is a video; give Z* a folder of its frames, or use `restyle sttr`.")
-    from .engines import ZStar
     from .painting import paint_folder, paint_picture
 
-    (paint_folder if args.content.is_dir() else paint_picture)(ZStar, args)
+    (paint_folder if args.content.is_dir() else paint_picture)(args)

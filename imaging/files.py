@@ -1,105 +1,20 @@
-"""Reading and writing picture files, as upright sRGB."""
+"""Picture files as tensors."""
 
-import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image
 from torch import Tensor
 
 from ..errors import RestyleError
-from ..settings import MAX_PIXELS
-from .output import atomic_path
-from .palette import luminance
-from .pictures import check_size, split_alpha
-
-SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
-# Listed, since some of Pillow's other formats start outside programs.
-READ_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
-_JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
-_TIFF = {"format": "TIFF"}
-WRITE_OPTIONS: dict[str, dict[str, Any]] = {
-    # Brushwork has few repeats to find: run-length coding is as small as the default and several times faster.
-    ".png": {"format": "PNG", "compress_type": 3},
-    ".jpg": _JPEG,
-    ".jpeg": _JPEG,
-    ".webp": {"format": "WEBP", "quality": 95, "method": 2},
-    ".tif": _TIFF,
-    ".tiff": _TIFF,
-}
-PICTURE_SUFFIXES = frozenset(
-    {*WRITE_OPTIONS, ".jfif", ".jpe", ".bmp", ".gif", ".avif", ".ppm", ".pgm", ".jp2"}
-    # Not readable, but pictures all the same: a folder run should report them, not pass them over.
-    | {".heic", ".heif", ".jxl", ".psd", ".svg", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf"}
-)
-
-# Our own limit is the one that counts; Pillow's warning starts below it.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    """The picture's header. Whatever goes wrong inside the block is reported under the file's name."""
-    try:
-        Image.init()
-        with Image.open(path, formats=[name for name in READ_FORMATS if name in Image.OPEN]) as image:
-            check_size(*image.size, str(path))
-            if image.format in ("GIF", "WEBP", "PNG") and getattr(image, "is_animated", False):
-                raise RestyleError(f"{path} is animated; save one frame of it, or restyle it as a video.")
-            yield image
-    except RestyleError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise RestyleError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down.") from error
-    except UnidentifiedImageError as error:
-        kind = f"{path.suffix[1:].upper()} file".strip() if path.stat().st_size else "empty file"
-        raise RestyleError(f"Cannot read {path}: this {kind} is no picture we can open; save it as PNG.") from error
-    except (OSError, SyntaxError, ValueError, ImageCms.PyCMSError) as error:
-        raise RestyleError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
-
-
-def _transform_to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform | None:
-    """None for the many profiles that are sRGB under another name, whose pixels should stay exactly as they are."""
-    source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-    mode = {"GRAY": "L", "CMYK": "CMYK"}.get(source.profile.xcolor_space.strip(), "RGB")
-    transform = ImageCms.buildTransform(source, SRGB, mode, "RGB")
-    chart = np.indices((6, 6, 6)).reshape(3, 1, -1).transpose(1, 2, 0) * 51
-    if mode == "RGB" and abs(np.asarray(transform.apply(Image.fromarray(chart.astype(np.uint8)))) - chart).max() <= 1:
-        return None
-    return transform
-
-
-def _to_srgb(image: Image.Image) -> Image.Image:
-    """RGB or RGBA."""
-    profile = image.info.get("icc_profile")
-    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
-    if image.mode == "F" or image.mode.startswith("I"):
-        # `convert` would clip these at 255 instead of scaling them.
-        levels = np.asarray(image) * (255 if image.mode == "F" else 1 / 257)
-        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
-    if profile and (transform := _transform_to_srgb(profile)):
-        image = transform.apply(image.convert(transform.input_mode))
-    image = image.convert("RGB")
-    if alpha is not None and alpha.getextrema() != (255, 255):
-        image.putalpha(alpha)
-    return image
-
-
-def read_image(path: str | Path) -> Image.Image:
-    """Like `read_picture`, as an RGB or RGBA Pillow image."""
-    with _opened(Path(path)) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return _to_srgb(image)
+from .image_files import read_image, read_mask_image, write_image
 
 
 def from_bytes(pixels: Any) -> Tensor:
     """An 8-bit Pillow image or [H, W, C] array → [1, C, H, W] in 0-1."""
-    return torch.from_numpy(np.array(pixels))[None].movedim(-1, 1).float().div_(255)
+    return torch.from_numpy(np.atleast_3d(np.array(pixels)))[None].movedim(-1, 1).float().div_(255)
 
 
 def to_bytes(picture: Tensor) -> np.ndarray[Any, np.dtype[np.uint8]]:
@@ -114,31 +29,7 @@ def read_picture(path: str | Path) -> Tensor:
 
 def read_mask(path: str | Path) -> Tensor:
     """[1, 1, H, W]: white means restyle; black or transparent means keep."""
-    colors, alpha = split_alpha(read_picture(path))
-    mask = luminance(colors).mul_(255).round_().div_(255)
-    mask = mask if alpha is None else mask * alpha
-    if not mask.any():
-        raise RestyleError(f"The mask {path} is all black or transparent; paint the part to restyle white.")
-    return mask
-
-
-def write_options(path: Path, transparent: bool = False) -> dict[str, Any]:
-    """How to save to `path`, or an error if that cannot work."""
-    options = WRITE_OPTIONS.get(path.suffix.lower())
-    if options is None:
-        raise RestyleError(f"Cannot write {path}: end the name with one of {', '.join(WRITE_OPTIONS)}.")
-    if transparent and options is _JPEG:
-        raise RestyleError(f"Cannot write {path}: JPEG cannot hold the picture's transparency; use .png or .webp.")
-    return options
-
-
-def write_image(path: Path, image: Image.Image, overwrite: bool) -> None:
-    options = write_options(path, image.mode == "RGBA")
-    with atomic_path(path, overwrite) as partial:
-        try:
-            image.save(partial, icc_profile=SRGB.tobytes(), **options)
-        except ValueError as error:
-            raise RestyleError(f"Cannot write {path}: {error}; use .png.") from error
+    return from_bytes(read_mask_image(path))
 
 
 def write_picture(path: str | Path, picture: Tensor, *, overwrite: bool = False) -> None:
@@ -146,19 +37,3 @@ def write_picture(path: str | Path, picture: Tensor, *, overwrite: bool = False)
     if len(picture) != 1:
         raise RestyleError(f"Cannot write {len(picture)} pictures to {path}; save them one at a time.")
     write_image(Path(path), Image.fromarray(to_bytes(picture)), overwrite)
-
-
-def find_files(folder: Path) -> list[Path]:
-    """The pictures in `folder` and below, in a fixed order, apart from hidden ones."""
-    if not folder.is_dir():
-        raise RestyleError(f"{folder} is not a folder.")
-    paths = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in PICTURE_SUFFIXES
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-    if not paths:
-        raise RestyleError(f"{folder} holds no pictures.")
-    return paths

@@ -11,7 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import RestyleError
-from .files import WRITE_OPTIONS, find_files, from_bytes, read_image, to_bytes, write_image
+from .files import from_bytes, to_bytes
+from .image_files import WRITE_OPTIONS, find_files, read_image, write_image
 
 
 class Task(NamedTuple):

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..errors import RestyleError
-from ..extras import needs_extra
+from ..extras import needs
 
 MEAN = (0.485, 0.456, 0.406)
 DEVIATION = (0.229, 0.224, 0.225)
@@ -41,7 +41,7 @@ def _read(path: Path, network: str, telltale: str) -> dict[str, Tensor]:
 def resnet50_weights(path: Path | None = None) -> dict[str, Tensor]:
     """torchvision's IMAGENET1K_V1 ResNet-50, from `path` or from the Hugging Face hub (100 MB, cached)."""
     if path is None:
-        with needs_extra("train"):
+        with needs("huggingface-hub"):
             from huggingface_hub import hf_hub_download
         try:
             path = Path(hf_hub_download(RESNET50_REPOSITORY, "model.safetensors"))

@@ -11,14 +11,9 @@ from torch import Tensor
 from ..errors import RestyleError
 from ..settings import WEIGHT
 from .pictures import check_picture, fill_transparent, resize_mask, split_alpha
+from .progress import Progress, no_progress
 
 Encoding = TypeVar("Encoding")
-Progress = Callable[[int, int], None]
-"""Called with the work done and the total. It may raise to cancel."""
-
-
-def no_progress(done: int, total: int) -> None:
-    """The default `Progress`."""
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import RestyleError
-from ..settings import MAX_PIXELS
-
-
-def check_size(width: int, height: int, name: str) -> None:
-    if width * height > MAX_PIXELS:
-        raise RestyleError(
-            f"{name} is {width}x{height}, over the limit of {MAX_PIXELS // 10**6} megapixels; scale it down."
-        )
+from ..settings import check_size
 
 
 def check_picture(picture: Tensor, name: str, channels: Sequence[int] = (1, 2, 3, 4)) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..extras import needs_extra
+from ..extras import needs
 from .video import Frame
 
-with needs_extra("video"):
+with needs("opencv-python-headless"):
     import cv2
 
 FLOW_SIDE = 640

@@ -4,18 +4,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 import av
+import av.filter
 import numpy as np
-from av.video.reformatter import Interpolation
 from numpy.typing import NDArray
 
 from ..errors import RestyleError
-from .jobs import Progress, no_progress
+from ..settings import check_size
 from .output import atomic_path
-from .pictures import check_size
+from .progress import Progress, no_progress
 
 Frame = NDArray[np.uint8]
 """Upright RGB, [H, W, 3]"""
@@ -25,7 +26,8 @@ ENCODER_OPTIONS = {"crf": "17", "preset": "superfast"}
 PORTABLE_AUDIO = ("aac", "mp3", "ac3", "eac3", "alac")
 # FFmpeg's numbers.
 BT709, BT601, UNSPECIFIED, LIMITED_RANGE, FULL_RANGE, HDR_TRANSFERS = 1, 6, 2, 1, 2, (16, 18)
-EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+# Without these flags FFmpeg's conversions darken a picture by a level or two. PyAV 16 takes them only in a filter.
+EXACT = "flags=bilinear+accurate_rnd+full_chroma_int"
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class Clip:
         time = item.pts * item.time_base - (container.start_time or 0) / av.time_base + 1e-6
         return bool(self.start <= time and (not self.duration or time < self.start + self.duration))
 
-    def count_frames(self) -> int:
+    @cached_property
+    def frame_count(self) -> int:
         """Reads the packets without decoding them, which also finds a cut-off file before any work is spent on it."""
         with self.opened() as container:
             video = container.streams.video[0]
@@ -97,6 +100,14 @@ def _colors(frame: Any) -> tuple[int, int]:
     return assumed if frame.colorspace == UNSPECIFIED else frame.colorspace, FULL_RANGE if full else LIMITED_RANGE
 
 
+def _converter(like: Any, scale: str, pixel_format: str) -> Any:
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=like.width, height=like.height, format=like.format, time_base=Fraction(1))
+    nodes = graph.add("scale", f"{scale}:{EXACT}"), graph.add("format", pixel_format), graph.add("buffersink")
+    graph.link_nodes(source, *nodes).configure()
+    return graph
+
+
 class _VideoWriter:
     def __init__(self, output: Any, source: Any, first: Any) -> None:
         self.output, self.source = output, source
@@ -116,24 +127,20 @@ class _VideoWriter:
         )
         if aspect := source.sample_aspect_ratio:
             encoder.sample_aspect_ratio = 1 / aspect if self.turns % 2 else aspect
+        read = f"w={first.width}:h={first.height}:in_color_matrix={self.matrix}"
+        self.to_rgb = _converter(first, read if first.format.is_rgb else f"{read}:in_range={self.range}", "rgb24")
+        written = f"out_color_matrix={self.matrix}:out_range={self.range}"
+        self.to_yuv = _converter(av.VideoFrame(encoder.width, encoder.height, "rgb24"), written, encoder.pix_fmt)
         self.durations: dict[int, int] = {}
         self.next_pts = 0
 
     def upright(self, frame: Any) -> Frame:
-        if not (frame.format.is_rgb or frame.format.has_palette):
-            frame.colorspace, frame.color_range = _colors(frame)
-        rgb = frame.reformat(*self.size, "rgb24", interpolation=EXACT, dst_color_range=FULL_RANGE).to_ndarray()
-        return np.ascontiguousarray(np.rot90(rgb, self.turns))
+        self.to_rgb.push(frame)
+        return np.ascontiguousarray(np.rot90(self.to_rgb.pull().to_ndarray(), self.turns))
 
     def write(self, pixels: Frame, like: Any, shift: Fraction) -> None:
-        frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
-        frame.colorspace = self.matrix
-        frame = frame.reformat(
-            format=self.stream.codec_context.pix_fmt,
-            src_color_range=FULL_RANGE,
-            dst_color_range=self.range,
-            interpolation=EXACT,
-        )
+        self.to_yuv.push(av.VideoFrame.from_ndarray(pixels, format="rgb24"))
+        frame = self.to_yuv.pull()
         frame.time_base = self.source.time_base
         frame.pts = self.next_pts if like.pts is None else like.pts - int(shift / frame.time_base)
         self.durations[frame.pts] = like.duration or round(1 / (self.source.guessed_rate or 25) / frame.time_base)
@@ -170,11 +177,10 @@ def rewrite_clip(
     clip: Clip,
     path: Path,
     process: Callable[[Frame], Frame],
-    frames: int,
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> None:
-    """Write `process` of each of the clip's `frames` to `path` as H.264. Rotation is applied to the pixels."""
+    """Write `process` of each of the clip's frames to `path` as H.264. Rotation is applied to the pixels."""
     if path.suffix.lower() not in CONTAINERS:
         raise RestyleError(f"Cannot write a video to {path}; end the name with one of {', '.join(CONTAINERS)}.")
     shift, done = Fraction(clip.start), 0
@@ -196,7 +202,7 @@ def rewrite_clip(
                         for frame in packet.decode():
                             if clip.holds(frame, container):
                                 writer.write(process(writer.upright(frame)), frame, shift)
-                                progress(done := done + 1, max(done, frames))
+                                progress(done := done + 1, max(done, clip.frame_count))
                     elif clip.holds(packet, container):
                         _copy_audio(packet, sounds[packet.stream], output, shift)
                 writer.encode(None)

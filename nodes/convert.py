@@ -7,7 +7,8 @@ import comfy.utils
 from torch import Tensor
 
 from ..errors import RestyleError
-from ..imaging.jobs import Progress, Style
+from ..imaging.jobs import Style
+from ..imaging.progress import Progress
 
 
 def from_image(image: Tensor) -> Tensor:

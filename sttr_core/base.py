@@ -67,8 +67,8 @@ class StyleTransformer(nn.Module):
     training_record: Mapping[str, Any] = MappingProxyType({})
     """The settings that made the weights, kept in the file's metadata"""
 
-    def load_imagenet(self, resnet50: Mapping[str, Tensor]) -> None:
-        """Fill the pretrained parts from a state dict of torchvision's `resnet50`, before training."""
+    def initialize(self, resnet50: Mapping[str, Tensor]) -> None:
+        """Set the weights that training starts from, given a state dict of torchvision's `resnet50`."""
         raise NotImplementedError
 
     def fold(self) -> None:

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..errors import RestyleError
 from ..imaging.files import from_bytes, to_bytes
-from ..imaging.jobs import Jobs, Progress, Style, no_progress, pick
+from ..imaging.jobs import Jobs, Style, pick
 from ..imaging.palette import SAMPLE_SIZE, sample_colors
+from ..imaging.progress import Progress, no_progress
 from ..imaging.video import Clip, Frame, rewrite_clip
 from ..settings import STRENGTH, STROKE_SIZE
 from .base import EncodedStyle, Scene, StyleTransformer
@@ -68,8 +69,8 @@ def stylize_video(
     """Repaint a clip into `output`, a frame at a time. Arguments are `stylize`'s; a mask may be one per frame."""
     painter = Painter(model, strength, preserve_color, stroke_size)
     clip = video if isinstance(video, Clip) else Clip(Path(video))
-    frames, mix = clip.count_frames(), encode_mix(model, style)
+    frames, mix = clip.frame_count, encode_mix(model, style)
     for region in (mask, *(entry.mask for entry in mix)):
         if region is not None and len(region) not in (1, frames):
             raise RestyleError(f"The clip has {frames} frames and a mask batch has {len(region)}; give 1 or {frames}.")
-    rewrite_clip(clip, Path(output), FramePainter(painter, mix, mask), frames, overwrite, progress)
+    rewrite_clip(clip, Path(output), FramePainter(painter, mix, mask), overwrite, progress)

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import RestyleError
-from ..imaging.jobs import Job, Jobs, Progress, Style, as_mix, no_progress, split_style
+from ..imaging.jobs import Job, Jobs, Style, as_mix, split_style
 from ..imaging.palette import keep_colors, sample_colors
-from ..imaging.pictures import check_picture, check_size, resize, resize_mask, size_for_area, visible_area
-from ..settings import STRENGTH, STROKE_SIZE
+from ..imaging.pictures import check_picture, resize, resize_mask, size_for_area, visible_area
+from ..imaging.progress import Progress, no_progress
+from ..settings import STRENGTH, STROKE_SIZE, check_size
 from .base import CELL, Brushes, EncodedStyle, Scene, StyleTransformer
 from .tiles import paint_tiled
 

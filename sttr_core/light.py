@@ -71,7 +71,6 @@ class StrokeBlock(nn.Module):
         self.grain = nn.Conv2d(GRAIN_CHANNELS, channels, 1, bias=False)
         self.conv1, self.conv2 = edge_padded(channels, channels), edge_padded(channels, channels)
         self.film1, self.film2 = Modulation(width, channels), Modulation(width, channels)
-        self.grain.weight.data *= 0.2
 
     def forward(self, x: Tensor, brushes: Brushes, noise: Tensor) -> Tensor:
         hidden = self.film1.modulate(self.conv1(x + self.grain(noise)), brushes).relu_()
@@ -82,6 +81,8 @@ class LightSTTR(StyleTransformer):
     architecture = "light"
     tile_side = 1024
     tile_overlap = 64
+    description_mean: Tensor
+    description_deviation: Tensor
 
     def __init__(self, config: LightConfig) -> None:
         super().__init__()
@@ -89,8 +90,8 @@ class LightSTTR(StyleTransformer):
         finest, width = config.channels[0], config.channels[-1]
         self.style_features = ResNetFeatures(STYLE_BLOCKS)
         described = 2 * (3 + sum(self.style_features.channels))
-        self.description_mean = nn.Buffer(torch.zeros(described))
-        self.description_deviation = nn.Buffer(torch.ones(described))
+        self.register_buffer("description_mean", torch.zeros(described))
+        self.register_buffer("description_deviation", torch.ones(described))
         self.style_embedding = nn.Linear(described, width)
         self.encoder = nn.ModuleList(EncoderLayer(width, config.heads, 2 * width) for _ in range(config.encoder_layers))
 
@@ -107,14 +108,17 @@ class LightSTTR(StyleTransformer):
         self.finish, self.finish_film = edge_padded(finest, finest), Modulation(width, finest)
         self.to_pixels = edge_padded(finest, 12)
         self.to_wash = nn.Conv2d(config.channels[1], 4, 1)
+
+    def initialize(self, resnet50: Mapping[str, Tensor]) -> None:
+        self.style_features.load_imagenet(resnet50)
+        for name, parameter in self.named_parameters():
+            if name.endswith("grain.weight"):
+                parameter.data *= 0.2
         # Training starts from the recolored photo, and so without a checkerboard.
         for parameter in (*self.to_pixels.parameters(), *self.to_wash.parameters()):
             nn.init.zeros_(parameter)
         for conv in self.down:
             nn.init.kaiming_normal_(conv.get_parameter("weight"))
-
-    def load_imagenet(self, resnet50: Mapping[str, Tensor]) -> None:
-        self.style_features.load_imagenet(resnet50)
 
     def calibrate(self, descriptions: Sequence[Tensor]) -> None:
         """Fix the scale of style descriptions from a sample of them, before training."""

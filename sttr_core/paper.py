@@ -117,7 +117,7 @@ class PaperSTTR(StyleTransformer):
             stages[str(4 * stage + 3)] = UpsamplingConv(inputs, outputs)
         self.tail = nn.Sequential(stages)
 
-    def load_imagenet(self, resnet50: Mapping[str, Tensor]) -> None:
+    def initialize(self, resnet50: Mapping[str, Tensor]) -> None:
         for tokenizer in (self.backbone_content, self.backbone_style):
             tokenizer.body.load_state_dict({name: resnet50[name] for name in tokenizer.body.state_dict()})
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..imaging.jobs import Progress, no_progress
+from ..imaging.progress import Progress, no_progress
 from .base import CELL, Brushes, Scene, StyleTransformer
 
 STRIDE = 16

@@ -44,6 +44,17 @@ def test_help_imports_nothing_heavy():
     assert "demo" in words and not {"torch", "numpy", "PIL"} & set(words)
 
 
+@pytest.mark.parametrize("arguments", ["empty.png night.png", "photo.png empty.png", "empty.mp4 night.png"])
+def test_a_bad_file_is_refused_without_waiting_for_torch(arguments):
+    for name in ("empty.png", "empty.mp4"):
+        Path(name).touch()
+    code = "import sys; from comfy_restyle.cli import main; print(main(), 'torch' in sys.modules)"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, "sttr", *arguments.split(), "-o", "out.png"])
+        == b"1 False\n"
+    )
+
+
 def test_sttr_passes_on_every_option(restyle, model):
     options = "--weights 2 1 --style-masks left.png - --strength 0.8 --stroke-size 2 --preserve-color --device cpu"
     assert (
@@ -108,7 +119,7 @@ def test_an_unusable_checkpoint_is_named(restyle, checkpoint, cause):
 def test_a_missing_extra_gives_the_install_line(restyle, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert restyle("zstar", "photo.png", "night.png", "-o", "out.png", "--checkpoint", ".").refused(
-        "pip install", "[zstar]"
+        "pip install diffusers"
     )
 
 

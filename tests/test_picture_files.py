@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from comfy_restyle.imaging.files import read_image
+from comfy_restyle.imaging.image_files import read_image
 from comfy_restyle.imaging.samples import sample_path
 
 STYLE = sample_path("color dabs")

@@ -164,7 +164,7 @@ def test_what_cannot_work_is_named(restyle, model, monkeypatch):
         stylize_video(model, "in.mp4", NIGHT, "out.mp4", mask=torch.ones(2, 1, 4, 4))
     monkeypatch.setitem(sys.modules, "cv2", None)
     monkeypatch.delitem(sys.modules, "comfy_restyle.imaging.steadiness", raising=False)
-    assert restyle("sttr", "in.mp4", STYLE, "-o", "out.mp4").refused("pip install", "[video]")
+    assert restyle("sttr", "in.mp4", STYLE, "-o", "out.mp4").refused("pip install opencv-python-headless")
 
 
 def test_a_cancel_leaves_nothing(model, tmp_path):

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..errors import RestyleError
 from ..imaging.heatmaps import attention_row, cell_at, check_single, spread_over_grid
-from ..imaging.jobs import Jobs, Progress, no_progress
+from ..imaging.jobs import Jobs
+from ..imaging.progress import Progress, no_progress
 from ..settings import STRENGTH, ZStarSettings
 from .attention import Attention, Injection, Recording, Site
 from .ddim import NoiseModel

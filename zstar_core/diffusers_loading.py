@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..errors import RestyleError
-from ..extras import needs_extra
+from ..extras import needs
 from .diffusers_host import PIPELINES, DiffusersModel
 from .family import unsupported
 
@@ -58,7 +58,7 @@ def load_model(
 
     A single file holds no tokenizer: diffusers downloads that, or takes it from `config`, a folder or hub id.
     """
-    with needs_extra("zstar"):
+    with needs("diffusers transformers accelerate"):
         import diffusers.loaders.single_file_utils
         import transformers  # noqa: F401
     path = Path(checkpoint)

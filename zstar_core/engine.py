@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ..errors import RestyleError
-from ..imaging.jobs import Job, Jobs, Progress, Style, no_progress, split_style
+from ..imaging.jobs import Job, Jobs, Style, split_style
 from ..imaging.palette import keep_colors, luminance
 from ..imaging.pictures import resize, resize_mask, size_for_area
+from ..imaging.progress import Progress, no_progress
 from ..settings import STRENGTH, ZStarSettings
 from . import ddim
 from .attention import Injection, Intervention, Recording, injection_weights

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from ...errors import RestyleError
-from ...imaging.files import find_files, read_image
+from ...imaging.image_files import find_files, read_image
 from ...settings import Recipe
 from . import crops
 

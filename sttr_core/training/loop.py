@@ -32,7 +32,7 @@ def _build_objective(recipe: Recipe, resnet_weights: Path | None, vgg_weights: P
     torch.manual_seed(recipe.seed)
     resnet50 = resnet50_weights(resnet_weights)
     model = build_model(recipe.architecture, encoder_layers=recipe.encoder_layers, decoder_layers=recipe.decoder_layers)
-    model.load_imagenet(resnet50)
+    model.initialize(resnet50)
     if recipe.loss == "vgg":
         return Objective(model, VGGLoss(vgg19_weights(vgg_weights), recipe.style_weight))
     return Objective(model, ResNetLoss(resnet50, recipe.style_weight))

@@ -11,8 +11,8 @@ from torch import Tensor
 from ...errors import RestyleError
 from ...imaging.files import read_picture, to_bytes
 from ...imaging.imagenet import resnet50_weights
-from ...imaging.jobs import Progress, no_progress
 from ...imaging.pictures import check_picture, fill_transparent, resize, size_for_area, split_alpha
+from ...imaging.progress import Progress, no_progress
 from ...imaging.samples import PHOTOS, sample_path
 from ...settings import TUNE_STEPS
 from ..base import CELL, StyleTransformer

@@ -39,7 +39,6 @@ def page(host):
 
 
 def open_template(page, name):
-    page.keyboard.press("Escape")
     page.locator(".templates-tab-button").click()
     dialog = page.get_by_role("dialog")
     dialog.get_by_text(hosts.PACK_NAME, exact=True).first.click()
@@ -62,6 +61,7 @@ def test_a_template_opens_runs_and_shows_a_picture(host, page, tmp_path, name):
     assert all(node["inputs"].items() <= sent[number]["inputs"].items() for number, node in api(name).items())
     page.wait_for_function("app.graph.nodes.some(node => node.imgs?.[0]?.naturalWidth || node.videoContainer)")
     page.screenshot(path=tmp_path / f"{name}.png")
+    expect(page.get_by_role("alert").filter(has_text="Error")).to_have_count(0)
 
 
 def test_search_and_help(page, tmp_path):
