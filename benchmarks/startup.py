@@ -1,5 +1,6 @@
 """What the pack costs before it does anything."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,8 @@ print(time.perf_counter() - started)
 
 def startup(_: Path) -> None:
     print(f"restyle --help: {min(command('--help').seconds for _ in range(5)):.3f} s")
+    # As for a user, the first start leaves bytecode for the later ones.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     options = {"cwd": hosts.checkout(hosts.VERSIONS[0]), "stderr": subprocess.DEVNULL}
     runs = (subprocess.check_output([sys.executable, "-c", LOAD, hosts.ROOT], **options) for _ in range(3))
     print(f"added to ComfyUI's start: {min(float(output.split()[-1]) for output in runs):.3f} s")

@@ -14,7 +14,7 @@ from .image_files import read_image, read_mask_image, write_image
 
 def from_bytes(pixels: Any) -> Tensor:
     """An 8-bit Pillow image or [H, W, C] array → [1, C, H, W] in 0-1."""
-    return torch.from_numpy(np.atleast_3d(np.array(pixels)))[None].movedim(-1, 1).float().div_(255)
+    return torch.from_numpy(np.divide(np.atleast_3d(pixels), 255, dtype=np.float32))[None].movedim(-1, 1)
 
 
 def to_bytes(picture: Tensor) -> np.ndarray[Any, np.dtype[np.uint8]]:

@@ -15,15 +15,15 @@ from .video import Frame
 with needs("opencv-python-headless"):
     import cv2
 
-FLOW_SIDE = 640
+FLOW_SIDE = 480
 FLOW_MINIMUM = 64
 # In pixels: below these, flow is taken for noise.
 LOCAL_MOTION, SUBPIXEL_MOTION = 0.8, 0.2
 # In 8-bit levels after a blur that evens out sensor noise; edges get more, as they are only placed to the pixel.
-TOLERANCE, EDGE_TOLERANCE = 6, 0.25
+TOLERANCE, EDGE_TOLERANCE, EVIDENCE = 6, 0.25, 1.0
 # In pixels at the flow's size.
-REPAINT_RADIUS = 5
-BORDER = 16
+REPAINT_RADIUS, EVIDENCE_RADIUS = 3, 4
+BORDER = 10
 # Paint made beside a moving subject bears its halo, so it is painted over for some frames after the subject leaves.
 COOLING = 0.75
 WEAR_LIMIT = 0.5
@@ -38,7 +38,7 @@ class Steadier:
         self.camera = np.zeros(2, np.int64)
         """How far the view has moved in this shot, as x and y"""
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-        self._flow.setFinestScale(1)
+        self._flow.setFinestScale(0)
         self._paint: Any = None
         self._labels: Any = None
         self._source: Any = None
@@ -49,7 +49,7 @@ class Steadier:
         """Carry the painting onto `frame`. Returns the share of the frame that is new: 1 at a cut."""
         height, width = frame.shape[:2]
         self._frame, self._size = frame, (width, height)
-        scale = min(1, FLOW_SIDE / max(self._size))
+        scale = min(0.5, FLOW_SIDE / max(self._size))
         self._small = tuple(max(FLOW_MINIMUM, round(side * scale)) for side in self._size)
         if self._paint is not None:
             before = self.camera.copy()
@@ -69,15 +69,20 @@ class Steadier:
 
     def _carry(self, seen: Any) -> Any:
         """Move everything along the flow, and return where it no longer fits, as 0 or 1 at the flow's size."""
-        grays = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (seen, self._shrink(self._source)))
+        gray, earlier = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (seen, self._shrink(self._source)))
         ratio = np.divide(self._size, self._small).astype(np.float32)
-        flow = self._flow.calc(*grays, None) * ratio  # type: ignore[call-overload]
+        flow = self._flow.calc(gray, earlier, None) * ratio  # type: ignore[call-overload]
         overall = np.median(flow[::4, ::4], axis=(0, 1))
         pan = overall.round()
         self.camera += pan.astype(np.int64)
         self._remainder = np.where(abs(overall - pan) > SUBPIXEL_MOTION, overall - pan, 0)
         local = flow - overall
-        shift = np.where(abs(local) > LOCAL_MOTION, local.round(), 0) + pan
+        # In a flat sky any flow fits the noise, so a part leaves the camera's motion only on evidence.
+        gain = _misfit(gray, earlier, np.broadcast_to(overall / ratio, flow.shape)) - _misfit(
+            gray, earlier, flow / ratio
+        )
+        moves = cv2.dilate((gain > EVIDENCE).astype(np.uint8), _square(EVIDENCE_RADIUS))[..., None]
+        shift = local.round() * (abs(local) > LOCAL_MOTION) * moves + pan
 
         whole = cv2.resize(shift.astype(np.int16), self._size, interpolation=cv2.INTER_NEAREST)
         self._source, self._paint = (_moved(image, whole) for image in (self._source, self._paint))
@@ -132,6 +137,14 @@ class Steadier:
 
 def _square(radius: int) -> Any:
     return np.ones((2 * radius + 1, 2 * radius + 1), np.uint8)
+
+
+def _misfit(image: Any, earlier: Any, flow: Any) -> Any:
+    """How badly `flow` explains each neighborhood of a gray image, in levels."""
+    rows, columns = np.indices(image.shape, np.float32, sparse=True)
+    places = columns + flow[..., 0], rows + flow[..., 1]
+    moved = cv2.remap(earlier, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.blur(abs(cv2.blur(moved.astype(np.float32) - image, (3, 3))), (5, 5))
 
 
 def _moved(image: Any, shift: Any) -> Any:

@@ -14,6 +14,7 @@ from comfy_restyle.imaging.palette import sample_colors, transfer_palette
 from comfy_restyle.imaging.samples import sample_path
 from comfy_restyle.imaging.video import Clip
 from comfy_restyle.sttr_core import Style, stylize, stylize_video
+from comfy_restyle.sttr_core.base import Brushes, Scene
 from comfy_restyle.sttr_core.clips import FramePainter
 from comfy_restyle.sttr_core.inference import Painter, encode_mix
 
@@ -44,12 +45,19 @@ def test_strokes_hold_still(model, motion):
     assert shot.flicker(steady(model, shot)) < shot.flicker(one_by_one(model, shot)) / 2
 
 
+def test_a_flat_noisy_sky_does_not_stir(model):
+    sky = Shot(8, (256, 384), photo="rocket")
+    assert sky.flicker(steady(model, sky)) < 0.2
+
+
 def test_the_hundredth_frame_of_a_pan_is_as_crisp_as_a_fresh_one(model):
-    frames = list(Shot(100, (128, 192), pan=(3, 1)))
+    frames = list(Shot(100, (128, 192), pan=(3, 1), photo="coffee"))
     painter = FramePainter(Painter(model), encode_mix(model, NIGHT))
-    last = list(map(painter, frames))[-1]
+    first, *_, last = map(painter, frames)
     assert tuple(painter.steadier.camera) == (297, 99)
-    assert crispness(last) == pytest.approx(crispness(one_by_one(model, frames[-1:])[0]), rel=0.2)
+    fresh = model.paint(from_bytes(frames[-1]), Brushes([painter.mix[0].picture]), Scene(painter.colors))
+    assert crispness(last) == pytest.approx(crispness(to_bytes(fresh)), rel=0.1)
+    assert crispness(last) > 0.85 * crispness(first)
 
 
 def test_colors_keep_to_the_palette_as_a_pan_reaches_new_ground(model):
