@@ -16,6 +16,8 @@ from .resnet import ResNetFeatures, edge_padded
 from .transformer import CrossLayer, EncoderLayer, to_grid, to_tokens
 
 STYLE_BLOCKS = 4
+BRUSHWORK = 0.75
+"""How much of the learned change is applied outside training. The rest hides the photo and adds little style."""
 GRAIN_CHANNELS = 4
 GRAIN_PERIOD = 251
 # The scales multiply from block to block, so training diverges if they move as fast as other weights.
@@ -167,11 +169,11 @@ class LightSTTR(StyleTransformer):
         # A wash lays broad color, and says how much of the photo's fine detail it covers.
         wash = torch.cat([self.to_wash(strokes).float(), soft], 1)
         wash, cover, blurred = F.interpolate(wash, size, mode="bilinear").split((3, 1, 3), 1)
-        marks = to_tokens(marks.add_(wash))
+        marks, amount = to_tokens(marks.add_(wash)), 1 if self.training else BRUSHWORK
 
         def in_palette(style: EncodedStyle) -> Tensor:
             # Marks vary only as the style's own colors do, so an ink drawing stays ink.
-            return to_grid(marks @ matrix_power(covariance(style.colors), 0.5), size)
+            return to_grid(marks @ (amount * matrix_power(covariance(style.colors), 0.5)), size)
 
         with torch.autocast(content.device.type, enabled=False):
-            return brushes.blend(in_palette, size).add_(base.lerp(blurred, cover.sigmoid()))
+            return brushes.blend(in_palette, size).add_(base.lerp(blurred, amount * cover.sigmoid()))

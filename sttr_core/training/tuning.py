@@ -89,7 +89,8 @@ def tune(
         optimizer.zero_grad()
         schedule.step()
         if preview and (step % PREVIEW_EVERY == 0 or step == steps):
-            preview(stylize(tuned, small[0], styles[0]))
+            preview(stylize(tuned.eval(), small[0], styles[0]))
+            tuned.train()
         progress(step, steps)
     tuned.training_record = {
         **model.training_record,
