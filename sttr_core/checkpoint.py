@@ -78,10 +78,11 @@ def _read(path: Path) -> StyleTransformer:
     shapes = ({(name, value.shape) for name, value in state.items()} for state in (expected, weights))
     if misfits := sorted(set.symmetric_difference(*shapes)):
         raise RestyleError(f"its weights do not fit the {architecture} architecture, starting with {misfits[0][0]}")
-    # Copied, so that the file is not held open and may be replaced.
-    model.load_state_dict(
-        {name: weights[name].to(like.dtype, copy=True) for name, like in expected.items()}, assign=True
-    )
+    for name, like in expected.items():
+        # One at a time, so that the model is never held twice; copied if mapped, so that its file may be replaced.
+        layout = torch.channels_last if like.ndim == 4 else torch.contiguous_format
+        weights[name] = weights[name].to(like.dtype, copy=is_safetensors, memory_format=layout)
+    model.load_state_dict(weights, assign=True)
     model.training_record = training
     return model
 

@@ -127,9 +127,11 @@ class PaperSTTR(StyleTransformer):
             children: list[tuple[str, Any]] = list(parent.named_children())
             for (_, conv), (name, norm) in pairwise(children):
                 if isinstance(conv, nn.Conv2d) and hasattr(norm, "running_var"):
-                    conv.weight, conv.bias = fuse_conv_bn_weights(
+                    weight, conv.bias = fuse_conv_bn_weights(
                         conv.weight, conv.bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
                     )
+                    # Into the same memory, which the allocator would otherwise keep as well.
+                    conv.weight.data.copy_(weight)
                     setattr(parent, name, nn.Identity())
 
     def describe_style(self, style: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+CHANNELS_AT_ONCE = 32
+"""Nine taps of every channel together would be the largest tensor in the model."""
 # For an even and an odd output position: how much of input i - 1, i and i + 1 each of three kernel taps sees.
 TAP_WEIGHTS = (
     ((0.75, 0.25, 0.0), (0.25, 0.75, 0.0), (0.0, 0.75, 0.25)),
@@ -42,5 +44,9 @@ class UpsamplingConv(nn.Conv2d):
             return super().forward(F.interpolate(input, scale_factor=2, mode="bilinear"))
         assert self.bias is not None
         per_tap = self.weight.permute(2, 3, 0, 1).flatten(0, 2)[..., None, None]
-        taps = F.conv2d(input, per_tap).movedim(1, -1)
-        return _double(_double(taps, 1), 2).add_(self.bias).movedim(-1, 1)
+        groups = per_tap.unflatten(0, (9, -1)).split(CHANNELS_AT_ONCE, 1)
+        out = self.bias.repeat(len(input), 2 * input.shape[2], 2 * input.shape[3], 1)
+        for start, group in zip(range(0, self.out_channels, CHANNELS_AT_ONCE), groups, strict=True):
+            taps = F.conv2d(input, group.flatten(0, 1)).movedim(1, -1)
+            out[..., start : start + CHANNELS_AT_ONCE] += _double(_double(taps, 1), 2)
+        return out.movedim(-1, 1)
