@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-CHANNELS_AT_ONCE = 32
+CHANNELS_AT_ONCE = 16
 """Nine taps of every channel together would be the largest tensor in the model."""
 # For an even and an odd output position: how much of input i - 1, i and i + 1 each of three kernel taps sees.
 TAP_WEIGHTS = (
