@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from ..imaging.imagenet import normalize, statistics
+from ..imaging.imagenet import statistics
 from .base import Brushes, EncodedStyle, Scene, StyleTransformer
+from .tokenizer import Tokenizer
 from .transformer import Attention, CrossLayer, EncoderLayer, to_grid, to_tokens
 from .upsampling import UpsamplingConv
 
@@ -32,25 +33,6 @@ def sine_positions(like: Tensor) -> Tensor:
     angles = ((torch.arange(1, n + 1) / (n + 1e-6) * 2 * math.pi)[:, None] / wavelengths for n in (height, width))
     y, x = (torch.stack([angle.sin(), angle.cos()], -1).flatten(1).to(like) for angle in angles)
     return torch.cat([y[:, None].expand(-1, width, -1), x.expand(height, -1, -1)], -1).view(1, -1, WIDTH)
-
-
-class Tokenizer(nn.Module):
-    """A ResNet-50 with frozen batch norm, up to the layer `last`."""
-
-    def __init__(self, last: int) -> None:
-        super().__init__()
-        # Imported here: torchvision takes longer to load than the built-in model takes to paint.
-        from torchvision.models import resnet50
-        from torchvision.ops import FrozenBatchNorm2d
-
-        stages = list(resnet50(norm_layer=FrozenBatchNorm2d).named_children())
-        self.body = nn.Sequential(OrderedDict(stages[: 4 + last]))
-        # As in the authors' training, the most general filters stay as they are.
-        self.body[:5].requires_grad_(False)
-
-    def forward(self, picture: Tensor) -> Tensor:
-        features: Tensor = self.body(normalize(picture).to(next(self.parameters()).dtype))
-        return features
 
 
 class SteadyBatchNorm(nn.BatchNorm2d):
