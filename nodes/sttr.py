@@ -1,6 +1,9 @@
 """The STTR engine's nodes."""
 
+import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +58,20 @@ class RestyleSTTRStylize(io.ComfyNode):
         return io.NodeOutput(to_image(result))
 
 
+@contextmanager
+def _as_clip(video: Any) -> Iterator[Clip]:
+    if isinstance(video, VideoFromFile):
+        source = video.get_stream_source()
+        # Older hosts cannot trim.
+        trim = video.get_active_trim_window() if hasattr(video, "get_active_trim_window") else ()
+        yield Clip(Path(source) if isinstance(source, str) else source, *trim)
+        return
+    # A video made of frames: older hosts can encode one only to a named file.
+    with tempfile.TemporaryDirectory() as folder:
+        video.save_to(str(path := Path(folder, "frames.mp4")))
+        yield Clip(path)
+
+
 class RestyleSTTRVideo(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -74,11 +91,8 @@ class RestyleSTTRVideo(io.ComfyNode):
     def execute(
         cls, video: Any, style: Any, sttr_model: ModelPatcher | None = None, mask: Tensor | None = None, **options: Any
     ) -> io.NodeOutput:
-        source = video.get_stream_source()
-        # Older hosts cannot trim.
-        trim = video.get_active_trim_window() if hasattr(video, "get_active_trim_window") else ()
-        clip = Clip(Path(source) if isinstance(source, str) else source, *trim)
         path = Path(folder_paths.get_temp_directory(), f"restyle-{uuid.uuid4().hex}.mp4")
         model, region = on_device(sttr_model), from_mask(mask)
-        stylize_video(model, clip, from_style(style), path, mask=region, progress=host_progress(), **options)
+        with _as_clip(video) as clip:
+            stylize_video(model, clip, from_style(style), path, mask=region, progress=host_progress(), **options)
         return io.NodeOutput(VideoFromFile(str(path)))
