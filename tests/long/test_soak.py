@@ -75,7 +75,7 @@ def test_soak(pipelines, tmp_path, flag):
         # Long enough to fill most of the cache of kernels that torch keeps for each new size.
         for kind in KINDS * 10:
             one_prompt(host, kind, rng)
-        # Both readings follow the same prompt, since the allocator holds on to what the last one freed.
+        # Both readings follow the same prompt.
         g.run(*outputs)
         warm = settled_memory(host)
         for kind in rng.choices(KINDS, k=PROMPTS):
