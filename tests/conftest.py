@@ -87,3 +87,14 @@ def restyle(capsys, tmp_path, monkeypatch):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def unet_passes():
+    passes = []
+
+    def count(module, *_):
+        passes.extend([1] * (type(module).__name__ == "UNet2DConditionModel"))
+
+    with torch.nn.modules.module.register_module_forward_hook(count):
+        yield passes

@@ -1,9 +1,9 @@
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
+from launchers import RESTYLE_TWICE
 from PIL import Image
 from seeded import picture
 
@@ -60,32 +60,14 @@ def test_an_empty_folder_is_an_error(restyle):
     assert restyle("sttr", "empty", "style.png", "-o", "out").refused("empty holds no pictures")
 
 
-def test_zstar_inverts_the_style_once_for_a_folder(restyle, sd15_folder):
-    passes = []
-
-    def count(module, *_):
-        passes.extend([1] * (type(module).__name__ == "UNet2DConditionModel"))
-
-    with torch.nn.modules.module.register_module_forward_hook(count):
-        restyle(
-            "zstar", "in", "style.png", "-o", "out", "--checkpoint", sd15_folder, "--steps", 2, "--working-size", 64
-        )
-    assert (len(widths("out")), len(passes)) == (5, 2 + 5 * 4)
+def test_zstar_inverts_the_style_once_for_a_folder(restyle, sd15_folder, unet_passes):
+    restyle("zstar", "in", "style.png", "-o", "out", "--checkpoint", sd15_folder, "--steps", 2, "--working-size", 64)
+    assert (len(widths("out")), len(unet_passes)) == (5, 2 + 5 * 4)
 
 
 def test_a_launcher_shares_out_the_files():
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
     # Without --overwrite, two processes that took the same file would skip it or fail on it.
-    done = subprocess.run(
-        [*launch, "-m", "comfy_restyle.cli", "sttr", "in", "style.png", "-o", "out"], capture_output=True, text=True
-    )
+    done = subprocess.run([*RESTYLE_TWICE, "sttr", "in", "style.png", "-o", "out"], capture_output=True, text=True)
     assert done.returncode == 0 and "Skipping" not in done.stderr
     assert widths("out") == [50, 51, 52, 53, 54]
 

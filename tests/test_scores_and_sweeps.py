@@ -21,17 +21,6 @@ def files(restyle):
         write_picture(f"{name}.png", picture(sample, 48, 64))
 
 
-@pytest.fixture
-def unet_passes():
-    passes = []
-
-    def count(module, *_):
-        passes.extend([1] * (type(module).__name__ == "UNet2DConditionModel"))
-
-    with torch.nn.modules.module.register_module_forward_hook(count):
-        yield passes
-
-
 @pytest.mark.parametrize("distance", ["l2", "mse"])
 @torch.no_grad()
 def test_scores_match_an_independent_calculation(restyle, vgg_file, distance):

@@ -3,12 +3,12 @@
 import json
 import shutil
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 import torch
+from launchers import RESTYLE, RESTYLE_TWICE
 from safetensors import safe_open
 from safetensors.torch import load_file
 from seeded import picture, relative_error, resnet50_state
@@ -18,15 +18,6 @@ from comfy_restyle.sttr_core import load_model, stylize, tune
 from comfy_restyle.sttr_core.training.resnet_loss import ResNetLoss
 from comfy_restyle.sttr_core.training.vgg_loss import VGGLoss
 
-RESTYLE = [sys.executable, "-m", "comfy_restyle.cli"]
-TORCHRUN = [
-    sys.executable,
-    "-m",
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-    "--nproc-per-node=2",
-]
 SMALL_PAPER = ["--architecture", "paper", "--encoder-layers", "1", "--decoder-layers", "2"]
 
 
@@ -65,9 +56,7 @@ def test_the_papers_model_learns_and_records_its_settings(restyle, train, vgg_fi
 @pytest.mark.parametrize("options", [["--loss", "vgg"], [*SMALL_PAPER, "--loss", "resnet"]], ids=["light", "paper"])
 def test_two_processes_equal_one_with_the_doubled_batch(restyle, train, options):
     restyle(*train, *options, "--steps", 1, "--batch-size", 2, "-o", "one")
-    subprocess.run(
-        [*TORCHRUN, *RESTYLE[1:], *train, *options, "--steps", "1", "--batch-size", "1", "-o", "two"], check=True
-    )
+    subprocess.run([*RESTYLE_TWICE, *train, *options, "--steps", "1", "--batch-size", "1", "-o", "two"], check=True)
     # Adam's first step is the gradient's sign, which rounding can flip; its running mean is the gradient itself.
     states = (torch.load(f"{run}/checkpoint.pt")["optimizer"]["state"].values() for run in ("one", "two"))
     one, two = (torch.cat([s.get("exp_avg", s.get("momentum")).flatten() for s in state]) for state in states)
