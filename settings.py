@@ -135,13 +135,13 @@ class Recipe:
             raise RestyleError(f"seed is {self.seed}; use 0 or more.")
 
 
-STYLE_WEIGHTS: dict[Loss, float] = {"resnet": 4.0, "vgg": 10.0}
+STYLE_WEIGHTS: dict[Loss, float] = {"resnet": 3.0, "vgg": 10.0}
 RECIPES: dict[Architecture, Recipe] = {
     "light": Recipe(
         "light",
         "resnet",
         STYLE_WEIGHTS["resnet"],
-        steps=11_000,
+        steps=10_000,
         batch_size=2,
         crop=160,
         learning_rate=2e-3,

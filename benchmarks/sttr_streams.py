@@ -1,19 +1,20 @@
 """The built-in model on folders and clips, against its bare speed on the same pictures."""
 
+from functools import partial
 from pathlib import Path
 
 import hosts
 import numpy as np
 import seeded
-from clips import Shot, noisy, scene, write_clip
+from clips import Shot, noisy, painted_steadily, scene, write_clip
 from measure import DEVICE, Cost, best, comfyui, command, node, report
 
 from comfy_restyle.imaging.files import from_bytes, to_bytes, write_picture
 from comfy_restyle.imaging.folders import stylize_folder
+from comfy_restyle.imaging.lanes import lanes_for
 from comfy_restyle.imaging.samples import sample_path
 from comfy_restyle.sttr_core import load_model, stylize, stylize_video
-from comfy_restyle.sttr_core.clips import FramePainter
-from comfy_restyle.sttr_core.inference import Painter, encode_mix
+from comfy_restyle.sttr_core.inference import encode_mix
 
 STYLE = sample_path("starry night")
 MOTIONS = {"still": {}, "pan by 3 and 1": {"pan": (3, 1)}, "moving subject": {"subject": (5, 3)}}
@@ -33,14 +34,13 @@ def _bare(model, style, frame: np.ndarray, count: int) -> float:
 
 def folders(folder: Path) -> None:
     model, style = _painter()
-    for size, suffix, count in [((512, 512), "jpg", 60), ((1080, 1920), "jpg", 16), ((1080, 1920), "png", 16)]:
+    for size, suffix, count in [((512, 512), "jpg", 200), ((1080, 1920), "jpg", 40), ((1080, 1920), "png", 40)]:
         source, frame = folder / f"{size[0]}-{suffix}", noisy(scene("coffee", *size), 0)
         for index in range(count):
             write_picture(source / f"{index}.{suffix}", from_bytes(frame))
         bare, case = _bare(model, style, frame, count), f"{count} {suffix} files, {size[1]}x{size[0]}"
-        cost = best(
-            lambda s=source: stylize_folder(s, folder / "out", lambda x: stylize(model, x, style), overwrite=True), 1
-        )
+        paint, options = partial(stylize, model, style=style), {"overwrite": True, "lanes": lanes_for(DEVICE)}
+        cost = best(partial(stylize_folder, source, folder / "out", paint, **options), 1)
         report(f"{case}, Python", cost, bare, "bare model")
         report(
             f"{case}, command", command("sttr", source, STYLE, "-o", folder / "out", "--overwrite"), bare, "bare model"
@@ -72,6 +72,6 @@ def flicker(_: Path) -> None:
     model, style = _painter()
     for name, motion in MOTIONS.items():
         shot = Shot(24, (384, 512), photo="coffee", **motion)
-        steady = shot.flicker(list(map(FramePainter(Painter(model), style), shot)))
+        steady = shot.flicker(painted_steadily(model, shot, style))
         alone = shot.flicker([to_bytes(stylize(model, from_bytes(frame), style)) for frame in shot])
         print(f"flicker, {name}: {steady:.2f} levels, against {alone:.2f} frame by frame")

@@ -11,6 +11,7 @@ from .. import sttr_core, zstar_core
 from ..devices import choose_device
 from ..imaging.files import from_bytes
 from ..imaging.jobs import Style, as_mix
+from ..imaging.lanes import lanes_for
 from ..imaging.progress import Progress, no_progress
 from ..sttr_core.inference import encode_mix
 from .inputs import Inputs
@@ -29,6 +30,9 @@ def as_tensors(inputs: Inputs) -> tuple[list[Style[Any]], Tensor | None]:
 class Engine(Protocol):
     """Encodes its styles once, however often it is called."""
 
+    lanes: int
+    """How many pictures it should paint at once"""
+
     def __call__(self, content: Tensor, args: Namespace, progress: Progress = no_progress) -> Tensor: ...
 
 
@@ -36,7 +40,7 @@ class STTR:
     def __init__(self, args: Namespace, inputs: Inputs) -> None:
         self.model = sttr_core.load_model(args.model, device=choose_device(args.device))
         mix, self.mask = as_tensors(inputs)
-        self.mix = encode_mix(self.model, mix)
+        self.mix, self.lanes = encode_mix(self.model, mix), lanes_for(self.model.placement[0])
 
     def options(self, args: Namespace) -> dict[str, Any]:
         return {
@@ -49,6 +53,8 @@ class STTR:
 
 
 class ZStar:
+    lanes = 1
+
     def __init__(self, args: Namespace, inputs: Inputs) -> None:
         (self.mix, self.mask), self.memory = as_tensors(inputs), zstar_core.Memory()
         self.model = zstar_core.load_model(

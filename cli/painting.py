@@ -41,13 +41,14 @@ def paint_picture(args: Namespace) -> None:
 
 def paint_folder(args: Namespace) -> None:
     inputs = Inputs(args)
-    from ..imaging.folders import plan_folder, run_tasks
+    from ..imaging.folders import plan_folder, run_tasks, unfinished
+    from ..imaging.lanes import Lanes
     from .engines import load_engine
 
     # Under torchrun or accelerate launch, each process takes its share.
     rank, processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     tasks = plan_folder(args.content, args.output, inputs.paths)[rank::processes]
-    todo = [task for task in tasks if args.overwrite or not task.target.exists()]
+    todo = unfinished(tasks, args.overwrite)
     if len(todo) < len(tasks):
         print(f"Skipping {len(tasks) - len(todo)} finished pictures; --overwrite paints them again.", file=sys.stderr)
     others = [p for p in args.content.rglob("[!.]*") if p.is_file() and p.suffix.lower() not in PICTURE_SUFFIXES]
@@ -56,11 +57,12 @@ def paint_folder(args: Namespace) -> None:
     failures = 0
     if todo:
         engine = load_engine(args, inputs)
-        outcomes = run_tasks(todo, lambda picture: engine(picture, args), args.overwrite)
-        for error in tqdm(outcomes, total=len(todo), unit="picture", delay=QUIET_SECONDS):
-            if error:
-                failures += 1
-                tqdm.write(f"restyle: {error}", file=sys.stderr)
+        with Lanes(min(engine.lanes, len(todo))) as lanes:
+            outcomes = run_tasks(todo, lambda picture, report: engine(picture, args, report), args.overwrite, lanes)
+            for error in tqdm(outcomes, total=len(todo), unit="picture", delay=QUIET_SECONDS):
+                if error:
+                    failures += 1
+                    tqdm.write(f"restyle: {error}", file=sys.stderr)
     if failures:
         raise RestyleError(f"{failures} of {len(todo)} pictures failed; the others are in {args.output}.")
     print(args.output)

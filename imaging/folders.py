@@ -1,11 +1,9 @@
 """Restyling a folder: which file goes where, and keeping the model busy while files are read and written."""
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image
 from torch import Tensor
@@ -13,6 +11,8 @@ from torch import Tensor
 from ..errors import RestyleError
 from .files import from_bytes, to_bytes
 from .image_files import WRITE_OPTIONS, find_files, read_image, write_image
+from .lanes import Lanes, map_ahead
+from .progress import Progress
 
 
 class Task(NamedTuple):
@@ -45,43 +45,54 @@ def plan_folder(folder: Path, output: Path, protected: Collection[Path] = ()) ->
     return tasks
 
 
-def _failure(work: Callable[[], object]) -> RestyleError | None:
-    try:
-        work()
-    except RestyleError as error:
-        return error
-    return None
+def unfinished(tasks: Sequence[Task], overwrite: bool) -> list[Task]:
+    return [task for task in tasks if overwrite or not task.target.exists()]
+
+
+def _stage(work: Callable[[Task, Any], Any]) -> Callable[[tuple[Task, Any]], tuple[Task, Any]]:
+    """A step from one value of a task to the next. An error takes the value's place, and skips the later steps."""
+
+    def run(item: tuple[Task, Any]) -> tuple[Task, Any]:
+        task, value = item
+        try:
+            return task, value if isinstance(value, RestyleError) else work(task, value)
+        except RestyleError as error:
+            # Its traceback would keep the picture alive.
+            return task, RestyleError(str(error))
+
+    return run
 
 
 def run_tasks(
-    tasks: Sequence[Task], paint: Callable[[Tensor], Tensor], overwrite: bool = False
+    tasks: Sequence[Task], paint: Callable[[Tensor, Progress], Tensor], overwrite: bool, lanes: Lanes
 ) -> Iterator[RestyleError | None]:
     """Paint each task, yielding None for a success and the error for a failure. One bad file stops no other."""
-    with ThreadPoolExecutor(2) as pool:
-        reads = deque(pool.submit(read_image, task.source) for task in tasks[:1])
-        writes: deque[Future[None]] = deque()
 
-        def process(task: Task, read: Future[Image.Image]) -> None:
-            picture = from_bytes(read.result())
-            try:
-                image = Image.fromarray(to_bytes(paint(picture)))
-            except RestyleError as error:
-                raise RestyleError(f"{task.source}: {error}") from error
-            writes.append(pool.submit(write_image, task.target, image, overwrite))
+    def paint_image(task: Task, image: Image.Image) -> Image.Image:
+        try:
+            return Image.fromarray(to_bytes(paint(from_bytes(image), lanes.progress)))
+        except RestyleError as error:
+            raise RestyleError(f"{task.source}: {error}") from error
 
-        for index, task in enumerate(tasks):
-            reads.extend(pool.submit(read_image, following.source) for following in tasks[index + 1 : index + 2])
-            if error := _failure(partial(process, task, reads.popleft())):
-                yield error
-            while len(writes) > 1:
-                yield _failure(writes.popleft().result)
-        for write in writes:
-            yield _failure(write.result)
+    with ThreadPoolExecutor(2) as files:
+        read = map_ahead(files, _stage(lambda task, _: read_image(task.source)), ((task, None) for task in tasks), 1)
+        painted = lanes.map(_stage(paint_image), read)
+        written = map_ahead(files, _stage(lambda task, image: write_image(task.target, image, overwrite)), painted, 1)
+        yield from (error for _, error in written)
 
 
 def stylize_folder(
-    folder: str | Path, output: str | Path, paint: Callable[[Tensor], Tensor], *, overwrite: bool = False
+    folder: str | Path,
+    output: str | Path,
+    paint: Callable[[Tensor], Tensor],
+    *,
+    overwrite: bool = False,
+    lanes: int = 1,
 ) -> list[RestyleError]:
-    """Write `paint` of every picture in `folder` that has no result yet. Returns the failures."""
-    tasks = [task for task in plan_folder(Path(folder), Path(output)) if overwrite or not task.target.exists()]
-    return [error for error in run_tasks(tasks, paint, overwrite) if error]
+    """Write `paint` of every picture in `folder` that has no result yet. Returns the failures.
+
+    `lanes` threads call `paint` at once. 2 is fastest for STTR on a CPU; Z* takes only 1.
+    """
+    tasks = unfinished(plan_folder(Path(folder), Path(output)), overwrite)
+    with Lanes(lanes) as painters:
+        return [error for error in run_tasks(tasks, lambda picture, _: paint(picture), overwrite, painters) if error]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor
@@ -82,6 +82,11 @@ def mix_maps(
         coverage = covered if coverage is None else covered * coverage
         shares = shares * regions.masked_fill_(covered == 0, 1)
     return (shares / shares.sum(0) if len(weights) > 1 else None), coverage
+
+
+def is_map(shares: Tensor | None) -> TypeGuard[Tensor]:
+    """Whether a job's shares differ from place to place."""
+    return shares is not None and shares.shape[2:].numel() > 1
 
 
 def pick(batch: Tensor, index: int) -> Tensor:

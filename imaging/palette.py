@@ -17,13 +17,16 @@ def luminance(picture: Tensor) -> Tensor:
     return (picture.movedim(1, -1) @ picture.new_tensor(LUMA)).unsqueeze(1)
 
 
+def spread_indices(length: int, count: int) -> Tensor:
+    """`count` indices below `length`, in golden-ratio steps: an even stride falls in line with rows and stripes."""
+    return (torch.arange(count, dtype=torch.float64) * (5**0.5 - 1) / 2 % 1 * length).long()
+
+
 def sample_colors(picture: Tensor, visible: Tensor | None = None) -> Tensor:
     """SAMPLE_SIZE colors spread over [B, 3, H, W], as fp32 [B, N, 3]; `visible` is a boolean [H, W]."""
     height, width = picture.shape[2:]
     count = height * width if visible is None else int(visible.sum())
-    # Golden-ratio steps, since an even stride would fall in line with rows and stripes.
-    steps = torch.arange(SAMPLE_SIZE, dtype=torch.float64) * (5**0.5 - 1) / 2
-    places = (steps % 1 * count).long().to(picture.device)
+    places = spread_indices(count, SAMPLE_SIZE).to(picture.device)
     if visible is not None:
         places = visible.flatten().nonzero()[places, 0]
     return picture[:, :, places // width, places % width].mT.float().contiguous()
@@ -46,6 +49,11 @@ def _tone_bands(colors: Tensor) -> Tensor:
     """The mean color of each equally populated band of luminance, dark to light."""
     order = (colors @ colors.new_tensor(LUMA)).argsort(dim=1, stable=True)
     return colors.take_along_dim(order.unsqueeze(-1), 1).unflatten(1, (TONE_BANDS, -1)).mean(2)
+
+
+def darkest_color(colors: Tensor) -> Tensor:
+    """The mean of the darkest 3% of a [B, N, 3] sample, as [B, 3, 1, 1]."""
+    return _tone_bands(colors)[:, : TONE_BANDS // 32].mean(1)[..., None, None]
 
 
 def transfer_palette(picture: Tensor, source: Tensor, target: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ each of its pixels was painted from. Flow is measured against that carried frame
 carried frame no longer matches the real one, fresh paint takes over.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,51 +31,93 @@ CUT_SHARE = 0.45
 LABEL_TOLERANCE = 16
 
 
-class Steadier:
-    """For each frame in turn, call `follow` and then `blend`."""
+class Move(NamedTuple):
+    """How the painting gets from one frame to the next."""
+
+    shift: Any
+    """Where each pixel comes from, as 16-bit (dx, dy); None at a cut"""
+    weight: Any
+    """How much fresh paint each pixel takes; None if no pixel does"""
+    remainder: Any
+    """The part of a pan that is less than a pixel"""
+    camera: tuple[int, int]
+    """How far the view has moved in this shot, as x and y"""
+    new_share: float
+    """How much of the frame has not been seen before"""
+
+    @property
+    def needs_paint(self) -> bool:
+        return self.shift is None or self.weight is not None
+
+    def carry(self, painting: Any, fresh: Any) -> Any:
+        """The painting on this frame, from the one on the last frame and this frame painted on its own."""
+        if self.shift is None:
+            return fresh
+        moved = _moved(painting, self.shift)
+        return moved if self.weight is None else cv2.blendLinear(fresh, moved, self.weight, 1 - self.weight)
+
+    def show(self, painting: Any) -> Any:
+        """The remainder goes into this frame only. Carried on, it would blur the painting more with each frame."""
+        if not self.remainder.any():
+            return painting
+        move, size = np.column_stack([np.eye(2), -self.remainder]), painting.shape[1::-1]
+        return cv2.warpAffine(painting, move, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+class Tracker:
+    """Follows the frames of one clip. It never sees the paint, so it can run ahead of the model."""
 
     def __init__(self) -> None:
-        self.camera = np.zeros(2, np.int64)
-        """How far the view has moved in this shot, as x and y"""
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         self._flow.setFinestScale(0)
-        self._paint: Any = None
         self._labels: Any = None
         self._source: Any = None
         self._heat: Any = None
         self._wear: Any = None
 
-    def follow(self, frame: Frame) -> float:
-        """Carry the painting onto `frame`. Returns the share of the frame that is new: 1 at a cut."""
-        height, width = frame.shape[:2]
-        self._frame, self._size = frame, (width, height)
+    def follow(self, frame: Frame, labels: Frame | None = None) -> Move:
+        """Paint is also renewed wherever `labels`, such as each style's region, differ from those it was made under."""
+        self._size = frame.shape[1], frame.shape[0]
         scale = min(0.5, FLOW_SIDE / max(self._size))
         self._small = tuple(max(FLOW_MINIMUM, round(side * scale)) for side in self._size)
-        if self._paint is not None:
-            before = self.camera.copy()
-            changed = self._carry(self._shrink(frame))
-            if (share := float(changed.mean())) < CUT_SHARE:
-                self._heat = np.maximum(self._heat * COOLING, cv2.dilate(changed, _square(REPAINT_RADIUS)))
-                self._heat[self._heat < 0.2] = 0
-                self._wear[self._heat == 1] = 0
-                return min(1.0, share + float((abs(self.camera - before) / self._size).sum()))
-        self._paint, self._remainder = None, np.zeros(2)
+        regions = None if labels is None else self._shrink(labels).reshape(*self._small[::-1], -1)
+        if self._source is None:
+            return self._start_shot(frame, regions)
+        shift, overall, changed = self._carry(self._shrink(frame))
+        if (share := float(changed.mean())) >= CUT_SHARE:
+            return self._start_shot(frame, regions)
+
+        self._heat = np.maximum(self._heat * COOLING, cv2.dilate(changed, _square(REPAINT_RADIUS)))
+        self._heat[self._heat < 0.2] = 0
+        self._wear[self._heat == 1] = 0
+        if regions is not None:
+            self._heat[abs(regions.astype(np.int16) - self._labels).max(2) > LABEL_TOLERANCE] = 1
+            self._labels = np.where(self._heat[..., None] == 1, regions, self._labels)
+        weight = None
+        if self._heat.any():
+            weight = cv2.resize(cv2.blur(self._heat, (REPAINT_RADIUS, REPAINT_RADIUS)), self._size)
+            self._source = cv2.blendLinear(frame, self._source, weight, 1 - weight)
+        pan = overall.round()
+        self._camera = self._camera[0] + int(pan[0]), self._camera[1] + int(pan[1])
+        remainder = np.where(abs(overall - pan) > SUBPIXEL_MOTION, overall - pan, 0)
+        return Move(shift, weight, remainder, self._camera, min(1.0, share + float((abs(pan) / self._size).sum())))
+
+    def _start_shot(self, frame: Frame, regions: Any) -> Move:
+        self._source, self._labels = frame, regions
         self._heat, self._wear = np.zeros((2, *self._small[::-1]), np.float32)
-        self.camera[:] = 0
-        return 1.0
+        self._camera: tuple[int, int] = (0, 0)
+        return Move(None, None, np.zeros(2), self._camera, 1.0)
 
     def _shrink(self, image: Any) -> Any:
         return cv2.resize(image, self._small, interpolation=cv2.INTER_AREA)
 
-    def _carry(self, seen: Any) -> Any:
-        """Move everything along the flow, and return where it no longer fits, as 0 or 1 at the flow's size."""
+    def _carry(self, seen: Any) -> tuple[Any, Any, Any]:
+        """Move everything along the flow. Returns the shifts, the camera's motion, and where the result misfits."""
         gray, earlier = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (seen, self._shrink(self._source)))
         ratio = np.divide(self._size, self._small).astype(np.float32)
         flow = self._flow.calc(gray, earlier, None) * ratio  # type: ignore[call-overload]
         overall = np.median(flow[::4, ::4], axis=(0, 1))
         pan = overall.round()
-        self.camera += pan.astype(np.int64)
-        self._remainder = np.where(abs(overall - pan) > SUBPIXEL_MOTION, overall - pan, 0)
         local = flow - overall
         # In a flat sky any flow fits the noise, so a part leaves the camera's motion only on evidence.
         gain = _misfit(gray, earlier, np.broadcast_to(overall / ratio, flow.shape)) - _misfit(
@@ -85,7 +127,7 @@ class Steadier:
         shift = local.round() * (abs(local) > LOCAL_MOTION) * moves + pan
 
         whole = cv2.resize(shift.astype(np.int16), self._size, interpolation=cv2.INTER_NEAREST)
-        self._source, self._paint = (_moved(image, whole) for image in (self._source, self._paint))
+        self._source = _moved(self._source, whole)
         coarse = (shift / ratio).round().astype(np.int16)
         self._heat, self._wear = (_moved(image, coarse) for image in (self._heat, self._wear))
         if self._labels is not None:
@@ -105,34 +147,7 @@ class Steadier:
             if step:
                 depth = int(abs(step)) + BORDER
                 self._heat.swapaxes(0, 1 - axis)[slice(-depth, None) if step > 0 else slice(depth)] = 1 / COOLING
-        return changed.astype(np.float32)
-
-    def repaint_where_changed(self, labels: Frame) -> None:
-        """Also repaint wherever these maps, such as each style's region, differ from those of the carried paint."""
-        labels = self._shrink(labels).reshape(*self._heat.shape, -1)
-        if self._paint is None:
-            self._labels = labels
-        stale = abs(labels.astype(np.int16) - self._labels).max(2) > LABEL_TOLERANCE
-        self._heat[stale] = 1
-        self._labels = np.where(self._heat[..., None] == 1, labels, self._labels)
-
-    def blend(self, fresh: Frame) -> Frame:
-        """The steady painting, given this frame painted on its own."""
-        if self._paint is None:
-            self._paint, self._source = fresh, self._frame
-            return fresh
-        weight = cv2.resize(cv2.blur(self._heat, (REPAINT_RADIUS, REPAINT_RADIUS)), self._size)
-        rest = 1 - weight
-        self._paint = cv2.blendLinear(fresh, self._paint, weight, rest)
-        self._source = cv2.blendLinear(self._frame, self._source, weight, rest)
-        painting = self._paint
-        if self._remainder.any():
-            # The part of a pan that is less than a pixel goes into this frame only, and is never carried on.
-            move = np.column_stack([np.eye(2), -self._remainder])
-            painting = cv2.warpAffine(
-                painting, move, self._size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
-            )
-        return painting
+        return whole, overall, changed.astype(np.float32)
 
 
 def _square(radius: int) -> Any:

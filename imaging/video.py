@@ -1,5 +1,6 @@
 """Streaming a clip through a function, frame by frame, with its sound and timing kept."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -173,17 +174,40 @@ def _audio_stream(output: Any, source: Any) -> Any:
     return output.add_stream("aac", 48_000, layout=f"{source.codec_context.channels}c")
 
 
+def _transcode(
+    clip: Clip, container: Any, writer: _VideoWriter, process: Callable[[Iterator[Frame]], Iterator[Frame]]
+) -> Iterator[None]:
+    """Yields after each frame that it writes."""
+    shift, output = Fraction(clip.start), writer.output
+    sounds = {stream: _audio_stream(output, stream) for stream in container.streams.audio if stream.codec_context}
+    originals: deque[Any] = deque()
+
+    def frames() -> Iterator[Frame]:
+        for packet in container.demux(writer.source, *sounds):
+            if packet.stream is writer.source:
+                for frame in packet.decode():
+                    if clip.holds(frame, container):
+                        originals.append(frame)
+                        yield writer.upright(frame)
+            elif clip.holds(packet, container):
+                _copy_audio(packet, sounds[packet.stream], output, shift)
+
+    for pixels in process(frames()):
+        writer.write(pixels, originals.popleft(), shift)
+        yield
+    writer.encode(None)
+
+
 def rewrite_clip(
     clip: Clip,
     path: Path,
-    process: Callable[[Frame], Frame],
+    process: Callable[[Iterator[Frame]], Iterator[Frame]],
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> None:
-    """Write `process` of each of the clip's frames to `path` as H.264. Rotation is applied to the pixels."""
+    """Write `process` of the clip's frames to `path` as H.264. It yields one for each, and may read ahead."""
     if path.suffix.lower() not in CONTAINERS:
         raise RestyleError(f"Cannot write a video to {path}; end the name with one of {', '.join(CONTAINERS)}.")
-    shift, done = Fraction(clip.start), 0
     with atomic_path(path, overwrite) as partial:
         try:
             with clip.opened() as container:
@@ -194,17 +218,8 @@ def rewrite_clip(
                 clip.opened() as container,
                 av.open(str(partial.absolute()), "w", CONTAINERS[path.suffix.lower()]) as output,
             ):
-                video = container.streams.video[0]
-                writer = _VideoWriter(output, video, first)
-                sounds = {s: _audio_stream(output, s) for s in container.streams.audio if s.codec_context}
-                for packet in container.demux(video, *sounds):
-                    if packet.stream is video:
-                        for frame in packet.decode():
-                            if clip.holds(frame, container):
-                                writer.write(process(writer.upright(frame)), frame, shift)
-                                progress(done := done + 1, max(done, clip.frame_count))
-                    elif clip.holds(packet, container):
-                        _copy_audio(packet, sounds[packet.stream], output, shift)
-                writer.encode(None)
+                writer = _VideoWriter(output, container.streams.video[0], first)
+                for done, _ in enumerate(_transcode(clip, container, writer, process), 1):
+                    progress(done, max(done, clip.frame_count))
         except av.FFmpegError as error:
             raise RestyleError(f"Cannot turn {clip} into {path}: {error.strerror}.") from error

@@ -11,8 +11,8 @@ from ..imaging.heatmaps import attention_row, cell_at, check_single, spread_over
 from ..imaging.jobs import Jobs
 from ..imaging.palette import sample_colors
 from ..imaging.pictures import visible_area
-from .base import CELL, Brushes, Scene, StyleTransformer
-from .inference import encode_style, fit_style, visible_cells
+from .base import CELL, Brushes, Scene, StyleTransformer, visible_cells
+from .inference import encode_style, fit_style
 from .tiles import paint_tile, plan_tiles
 from .transformer import KEYS, QUERIES, Attention, CrossLayer, EncoderLayer
 

@@ -1,17 +1,26 @@
 """What the two STTR architectures have in common."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from ..imaging.jobs import is_map
 from ..imaging.palette import sample_colors
+from ..imaging.pictures import visible_area
+from .swatches import Swatches
 
 CELL = 32
 """Each style token stands for a square of this many pixels, and a model's input sides are multiples of it."""
+
+
+def visible_cells(alpha: Tensor | None) -> Tensor | None:
+    """Which of one style's cells become tokens, as a flat mask; None for all."""
+    visible = None if alpha is None else visible_area(nn.functional.avg_pool2d(alpha, CELL))
+    return None if visible is None else visible.flatten()
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,8 @@ class EncodedStyle:
     """[B, M, 3], a sample of the style's pixels"""
     positions: Tensor
     """[B or 1, N, ...]: where each token lies, in the picture or among colors, as the architecture has it"""
+    swatches: Sequence[Swatches] = ()
+    """One for each of the B styles, if the architecture borrows brushwork"""
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,7 @@ class Brushes:
         if self.shares is None:
             return effect(self.styles[0])
         shares = self.shares
-        if shares.shape[2:].numel() > 1:
+        if is_map(shares):
             shares = nn.functional.adaptive_avg_pool2d(shares, (size[0], size[1]))
         first, *others = (
             (part := effect(style)) * share.to(part.dtype) for style, share in zip(self.styles, shares, strict=True)
@@ -82,14 +93,24 @@ class StyleTransformer(nn.Module):
         """One token for each cell, or for those that are true in the flat mask `visible`."""
         raise NotImplementedError
 
+    def cut_swatches(self, style: Tensor, visible: Tensor | None = None) -> list[Swatches]:
+        """What the architecture borrows from each of the styles, where the boolean [H, W] `visible` allows."""
+        return []
+
+    def encode(self, style: Tensor, alpha: Tensor | None = None) -> EncodedStyle:
+        """[B, 3, H, W] with sides that are multiples of CELL. Only a batch of one may have an `alpha`."""
+        visible = visible_area(alpha)
+        colors = sample_colors(style, visible)
+        encoded = self.encode_description(self.describe_style(style), colors, visible_cells(alpha))
+        return replace(encoded, swatches=self.cut_swatches(style, visible))
+
     def paint(self, content: Tensor, brushes: Brushes, scene: Scene) -> Tensor:
         """Repaint fp32 [B, 3, H, W] in 0-1, with sides that are multiples of CELL. Not clamped."""
         raise NotImplementedError
 
     def forward(self, content: Tensor, style: Tensor) -> Tensor:
         """The bare network on [B, 3, H, W] pictures in 0-1: sides multiples of 32, no resizing, no clamping."""
-        encoded = self.encode_description(self.describe_style(style), sample_colors(style))
-        return self.paint(content, Brushes([encoded]), Scene(sample_colors(content)))
+        return self.paint(content, Brushes([self.encode(style)]), Scene(sample_colors(content)))
 
     @property
     def placement(self) -> tuple[torch.device, torch.dtype]:

@@ -18,11 +18,12 @@ from ..errors import RestyleError
 from ..imaging.output import atomic_path
 from .base import StyleTransformer
 from .light import LightConfig, LightSTTR
+from .migration import light_from_version_1
 from .paper import PaperConfig, PaperSTTR
 
 BUILT_IN = Path(__file__).parent / "weights" / "restyle-light.safetensors"
 FORMAT = "comfy-restyle-sttr"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NOT_STTR = "it holds another kind of model; choose a file from `restyle train` or the STTR authors' checkpoint"
 DAMAGED = "it is truncated, damaged or not a model file; download or copy it again"
 
@@ -43,7 +44,10 @@ def _read_ours(path: Path) -> tuple[str, dict[str, Any], dict[str, Tensor], dict
         if (version := int(metadata["format_version"])) > FORMAT_VERSION:
             raise RestyleError(f"its format version {version} is newer than {FORMAT_VERSION}; update ComfyUI-Restyle")
         weights = {name: file.get_tensor(name) for name in list(file.keys())}
-    return metadata["architecture"], json.loads(metadata["config"]), weights, json.loads(metadata["training"])
+    architecture, config = metadata["architecture"], json.loads(metadata["config"])
+    if version == 1 and architecture == LightSTTR.architecture:
+        light_from_version_1(config, weights)
+    return architecture, config, weights, json.loads(metadata["training"])
 
 
 def _read_authors(path: Path) -> tuple[str, dict[str, Any], dict[str, Tensor], dict[str, Any]]:
@@ -111,8 +115,7 @@ def load_model(
         model.fold()
         model.requires_grad_(False)
     dtype = dtype or (torch.float16 if torch.device(device).type == "cuda" else torch.float32)
-    model.to(device=device, dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return model.eval()
+    return model.to(device, dtype).eval()
 
 
 def save_model(model: StyleTransformer, path: str | Path, *, overwrite: bool = False) -> None:

@@ -1,15 +1,18 @@
 """`stylize_video`: the STTR engine on a clip."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..errors import RestyleError
 from ..imaging.files import from_bytes, to_bytes
-from ..imaging.jobs import Jobs, Style, pick
+from ..imaging.jobs import Job, Jobs, Style, is_map, pick
+from ..imaging.lanes import Lanes, lanes_for
 from ..imaging.palette import SAMPLE_SIZE, sample_colors
 from ..imaging.progress import Progress, no_progress
 from ..imaging.video import Clip, Frame, rewrite_clip
@@ -17,40 +20,56 @@ from ..settings import STRENGTH, STROKE_SIZE
 from .base import EncodedStyle, Scene, StyleTransformer
 from .inference import Painter, StyleInput, encode_mix
 
+if TYPE_CHECKING:
+    from ..imaging.steadiness import Move
 
-class FramePainter:
-    """Paints the frames of one clip, in order."""
 
-    def __init__(self, painter: Painter, mix: Sequence[Style[EncodedStyle]], mask: Tensor | None = None) -> None:
-        from ..imaging.steadiness import Steadier
+class Sitting(NamedTuple):
+    """All that is needed to paint one frame, whenever and on whichever thread."""
 
-        self.painter, self.mix, self.mask = painter, mix, mask
-        self.steadier, self.index, self.cursor = Steadier(), 0, 0
-        self.colors = torch.empty(1, SAMPLE_SIZE, 3)
+    job: Job[EncodedStyle]
+    scene: Scene
+    move: "Move"
 
-    def _masks(self) -> tuple[list[Style[EncodedStyle]], Tensor | None]:
-        mix = [s if s.mask is None else replace(s, mask=pick(s.mask, self.index)) for s in self.mix]
-        return mix, None if self.mask is None else pick(self.mask, self.index)
+
+def _sittings(
+    painter: Painter, frames: Iterable[Frame], mix: Sequence[Style[EncodedStyle]], mask: Tensor | None
+) -> Iterator[Sitting]:
+    from ..imaging.steadiness import Tracker
+
+    tracker, colors, cursor = Tracker(), torch.empty(1, SAMPLE_SIZE, 3), 0
+    masks_move = any(region is not None and len(region) > 1 for region in (mask, *(s.mask for s in mix)))
+    for index, frame in enumerate(frames):
+        picture = from_bytes(frame)
+        if index == 0 or masks_move:
+            styles = [s if s.mask is None else replace(s, mask=pick(s.mask, index)) for s in mix]
+            job = next(Jobs(picture, styles, None if mask is None else pick(mask, index)).each(painter.encode))
+            labels = to_bytes(job.shares.transpose(0, 1)) if is_map(job.shares) else None
+        move = tracker.follow(frame, labels)
+        # The shot's colors change only as fast as its content does.
+        renewed = (cursor + torch.arange(round(move.new_share * SAMPLE_SIZE))) % SAMPLE_SIZE
+        colors, cursor = colors.index_copy(1, renewed, sample_colors(picture)[:, renewed]), cursor + len(renewed)
+        # The model's grid and grain move with the camera, so that in a pan fresh paint matches carried paint.
+        x, y = (round(distance / painter.stroke_size) for distance in move.camera)
+        yield Sitting(replace(job, source=picture, original=picture), Scene(colors, (y, x)), move)
+
+
+def paint_frames(
+    painter: Painter, mix: Sequence[Style[EncodedStyle]], mask: Tensor | None, lanes: Lanes, frames: Iterable[Frame]
+) -> Iterator[Frame]:
+    """The frames of one clip, painted steadily."""
 
     @torch.no_grad()
-    def __call__(self, frame: Frame) -> Frame:
-        if self.painter.strength == 0:
-            return frame
-        job = next(Jobs[EncodedStyle](from_bytes(frame), *self._masks()).each(self.painter.encode))
-        self.index += 1
-        # The shot's colors change only as fast as its content does.
-        renewed = (self.cursor + torch.arange(round(self.steadier.follow(frame) * SAMPLE_SIZE))) % SAMPLE_SIZE
-        self.colors[:, renewed] = sample_colors(job.original)[:, renewed]
-        self.cursor += len(renewed)
-        # The model's grid and grain move with the camera, so that in a pan fresh paint matches carried paint.
-        x, y = (round(float(distance) / self.painter.stroke_size) for distance in self.steadier.camera)
-        fresh = self.painter.paint(replace(job, coverage=None), Scene(self.colors, (y, x)))
-        if job.shares is not None and job.shares.shape[2:].numel() > 1:
-            self.steadier.repaint_where_changed(to_bytes(job.shares.transpose(0, 1)))
-        steady = self.steadier.blend(to_bytes(fresh))
-        if job.coverage is None and self.painter.strength >= 1 and not self.painter.preserve_color:
-            return steady
-        return to_bytes(self.painter.finish(job, from_bytes(steady)))
+    def paint(sitting: Sitting) -> tuple[Sitting, Frame | None]:
+        if not sitting.move.needs_paint:
+            return sitting, None
+        return sitting, to_bytes(painter.paint(replace(sitting.job, coverage=None), sitting.scene, lanes.progress))
+
+    painting = None
+    for (job, _, move), fresh in lanes.map(paint, _sittings(painter, frames, mix, mask)):
+        painting = move.carry(painting, fresh)
+        shown = move.show(painting)
+        yield to_bytes(painter.finish(job, from_bytes(shown))) if painter.alters(job) else shown
 
 
 def stylize_video(
@@ -73,4 +92,6 @@ def stylize_video(
     for region in (mask, *(entry.mask for entry in mix)):
         if region is not None and len(region) not in (1, frames):
             raise RestyleError(f"The clip has {frames} frames and a mask batch has {len(region)}; give 1 or {frames}.")
-    rewrite_clip(clip, Path(output), FramePainter(painter, mix, mask), overwrite, progress)
+    with Lanes(lanes_for(model.placement[0])) as lanes:
+        process = partial(paint_frames, painter, mix, mask, lanes)
+        rewrite_clip(clip, Path(output), process if strength else iter, overwrite, progress)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import RestyleError
-from ..imaging.jobs import Job, Jobs, Style, as_mix, split_style
+from ..imaging.jobs import Job, Jobs, Style, as_mix, is_map, split_style
 from ..imaging.palette import keep_colors, sample_colors
 from ..imaging.pictures import check_picture, resize, resize_mask, size_for_area, visible_area
 from ..imaging.progress import Progress, no_progress
@@ -30,11 +30,6 @@ def fit_style(style: Tensor) -> tuple[Tensor, Tensor | None]:
     return resize(colors, size), None if alpha is None else resize_mask(alpha, size)
 
 
-def visible_cells(alpha: Tensor | None) -> Tensor | None:
-    visible = None if alpha is None else visible_area(F.avg_pool2d(alpha, CELL))
-    return None if visible is None else visible.flatten()
-
-
 @torch.no_grad()
 def encode_style(model: StyleTransformer, style: Tensor) -> EncodedStyle:
     """Encode one [1, C, H, W] style, to pass to `stylize` in its place any number of times."""
@@ -45,9 +40,7 @@ def encode_style(model: StyleTransformer, style: Tensor) -> EncodedStyle:
         )
     colors, alpha = fit_style(style)
     device, _ = model.placement
-    colors, alpha = colors.to(device), None if alpha is None else alpha.to(device)
-    sample = sample_colors(colors, visible_area(alpha))
-    return model.encode_description(model.describe_style(colors), sample, visible_cells(alpha))
+    return model.encode(colors.to(device), None if alpha is None else alpha.to(device))
 
 
 def encode_mix(model: StyleTransformer, style: StyleInput) -> list[Style[EncodedStyle]]:
@@ -81,7 +74,7 @@ class Painter:
         if scene is None:
             visible = None if job.alpha is None else visible_area(resize_mask(job.alpha, size))
             scene = Scene(sample_colors(content, visible))
-        if shares is not None and shares.shape[2:].numel() > 1:
+        if is_map(shares):
             shares = resize_mask(shares, size)
         coverage = None if job.coverage is None else resize_mask(job.coverage, size)
         painted = paint_tiled(self.model, content, Brushes(job.styles, shares), scene, coverage, progress)
@@ -92,6 +85,10 @@ class Painter:
             change -= F.interpolate(broad, size, mode="bilinear")
             painted = painted.add_(change, alpha=1.5 * (self.strength - 1)).clamp_(0, 1)
         return resize(painted, job.original.shape[2:])
+
+    def alters(self, job: Job[EncodedStyle]) -> bool:
+        """Whether `finish` has anything to do."""
+        return self.preserve_color or self.strength < 1 or job.coverage is not None
 
     def finish(self, job: Job[EncodedStyle], painted: Tensor) -> Tensor:
         """Apply color, strength and mask. May reuse the memory of `painted`."""

@@ -1,55 +1,39 @@
-"""The built-in architecture: a light STTR that adds brushwork to a recolored photo."""
+"""The built-in architecture: a light STTR that works borrowed and invented strokes into a recolored photo."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..imaging.palette import covariance, matrix_power, transfer_palette
+from ..imaging.palette import covariance, darkest_color, matrix_power
 from .base import CELL, Brushes, EncodedStyle, Scene, StyleTransformer
 from .color_attention import ColorAttention, content_positions, style_positions
+from .grain import GRAIN_CHANNELS, grain
+from .ground import Ground, lay_ground
 from .resnet import ResNetFeatures, edge_padded
+from .swatches import Swatches
 from .transformer import CrossLayer, EncoderLayer, to_grid, to_tokens
 
 STYLE_BLOCKS = 4
-BRUSHWORK = 0.75
-"""How much of the learned change is applied outside training. The rest hides the photo and adds little style."""
-GRAIN_CHANNELS = 4
-GRAIN_PERIOD = 251
+GROUND_CHANNELS = 7
+WASH = (3, 1, 1, 1)
+"""Broad color; how much of the photo's fine detail it covers; how much borrowed texture shows; how dark outlines are"""
 # The scales multiply from block to block, so training diverges if they move as fast as other weights.
 FILM_PACE = 0.25
 
 
 @dataclass(frozen=True)
 class LightConfig:
-    channels: tuple[int, ...] = (24, 48, 96, 128)
+    channels: tuple[int, ...] = (16, 40, 80, 128)
     """At 1/2, 1/4, 1/8 and 1/16 of the picture's size; the last is also the transformer's width"""
     heads: int = 4
     encoder_layers: int = 2
     decoder_layers: int = 1
-
-
-@cache
-def _grain_field() -> Tensor:
-    with torch.inference_mode(False):
-        uniform = torch.rand(GRAIN_PERIOD, GRAIN_PERIOD, GRAIN_CHANNELS, generator=torch.Generator().manual_seed(0))
-        return (uniform - 0.5) * 12**0.5
-
-
-def grain(like: Tensor, origin: tuple[int, int], stride: int) -> Tensor:
-    """Fixed noise for the feature map `like`, tied to the picture so that tiles agree.
-
-    Strokes in a flat sky have to start from something. Without this they grow out of sensor noise, or form a grid.
-    """
-    rows, columns = (
-        (torch.arange(side) + start // stride + 7 * stride) % GRAIN_PERIOD
-        for side, start in zip(like.shape[2:], origin, strict=True)
-    )
-    return _grain_field()[rows][:, columns][None].movedim(-1, 1).to(like)
+    most_cover: float = 1.0
+    """The largest share of the photo's fine detail that a wash can hide"""
 
 
 class Modulation(nn.Linear):
@@ -99,7 +83,7 @@ class LightSTTR(StyleTransformer):
 
         self.down = nn.ModuleList(
             edge_padded(inputs, outputs, 4 if inputs <= finest else 3, 2)
-            for inputs, outputs in pairwise((3, *config.channels))
+            for inputs, outputs in pairwise((GROUND_CHANNELS, *config.channels))
         )
         self.decoder = nn.ModuleList(
             CrossLayer(ColorAttention(width, config.heads, 0.0), 2 * width) for _ in range(config.decoder_layers)
@@ -109,16 +93,17 @@ class LightSTTR(StyleTransformer):
         self.up = nn.ModuleList(nn.Conv2d(inputs, outputs, 1) for inputs, outputs in pairwise(coarse_to_fine))
         self.finish, self.finish_film = edge_padded(finest, finest), Modulation(width, finest)
         self.to_pixels = edge_padded(finest, 12)
-        self.to_wash = nn.Conv2d(config.channels[1], 4, 1)
+        self.to_wash = nn.Conv2d(config.channels[1], sum(WASH), 1)
 
     def initialize(self, resnet50: Mapping[str, Tensor]) -> None:
         self.style_features.load_imagenet(resnet50)
         for name, parameter in self.named_parameters():
             if name.endswith("grain.weight"):
                 parameter.data *= 0.2
-        # Training starts from the recolored photo, and so without a checkerboard.
+        # Training starts from the recolored photo under most of the borrowed texture, and so without a checkerboard.
         for parameter in (*self.to_pixels.parameters(), *self.to_wash.parameters()):
             nn.init.zeros_(parameter)
+        self.to_wash.get_parameter("bias").data[3:] = torch.tensor([-0.5, 0.8, -0.5])
         for conv in self.down:
             nn.init.kaiming_normal_(conv.get_parameter("weight"))
 
@@ -145,35 +130,47 @@ class LightSTTR(StyleTransformer):
             tokens = layer(tokens)
         return EncodedStyle(tokens, colors, style_positions(cells[..., :3], colors))
 
-    def paint(self, content: Tensor, brushes: Brushes, scene: Scene) -> Tensor:
-        size = content.shape[2:]
-        with torch.autocast(content.device.type, enabled=False):
-            base = brushes.blend(lambda style: transfer_palette(content, scene.colors, style.colors), size)
-        x = (base - 0.5).mul_(4).to(self.placement[1])
+    def cut_swatches(self, style: Tensor, visible: Tensor | None = None) -> list[Swatches]:
+        return [Swatches.cut(picture, visible) for picture in style.float().split(1)]
+
+    def _decode(self, ground: Ground, brushes: Brushes, origin: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """Marks at full size, and the channels of WASH at a quarter of it."""
+        layers = [to_tokens(layer) for layer in ((ground.base - 0.5).mul_(4), ground.texture * 8, ground.tones)]
+        x = to_grid(torch.cat(layers, 2).to(self.placement[1]), ground.base.shape[2:])
         skips = []
         for conv in self.down:
             x = conv(x).relu_()
             skips.append(x)
 
         tokens, grid = to_tokens(skips.pop()), x.shape[2:]
-        soft = F.avg_pool2d(base, 4)
-        positions = content_positions(to_tokens(F.avg_pool2d(soft, 4)))
+        positions = content_positions(to_tokens(F.avg_pool2d(ground.small_base, 4)))
         for layer in self.decoder:
             tokens = layer(tokens, grid, brushes, positions)
         x = to_grid(tokens, grid)
         for block, narrow in zip(self.strokes, self.up, strict=True):
-            strokes = block(x, brushes, grain(x, scene.origin, size[0] // x.shape[2]))
+            strokes = block(x, brushes, grain(x, origin, ground.base.shape[2] // x.shape[2]))
             x = F.interpolate(narrow(strokes), scale_factor=2, mode="bilinear").add_(skips.pop())
         x = self.finish_film.modulate(self.finish(x), brushes).relu_()
-        marks = F.pixel_shuffle(self.to_pixels(x), 2).float()
-        # A wash lays broad color, and says how much of the photo's fine detail it covers.
-        wash = torch.cat([self.to_wash(strokes).float(), soft], 1)
-        wash, cover, blurred = F.interpolate(wash, size, mode="bilinear").split((3, 1, 3), 1)
-        marks, amount = to_tokens(marks.add_(wash)), 1 if self.training else BRUSHWORK
+        return F.pixel_shuffle(self.to_pixels(x), 2).float(), self.to_wash(strokes).float()
+
+    def paint(self, content: Tensor, brushes: Brushes, scene: Scene) -> Tensor:
+        size = content.shape[2:]
+        ground = lay_ground(content, brushes, scene)
+        marks, wash = self._decode(ground, brushes, scene.origin)
+
+        def enlarged(small: Tensor) -> Tensor:
+            return F.interpolate(small, size, mode="bilinear")
 
         def in_palette(style: EncodedStyle) -> Tensor:
             # Marks vary only as the style's own colors do, so an ink drawing stays ink.
-            return to_grid(marks @ (amount * matrix_power(covariance(style.colors), 0.5)), size)
+            return to_grid(to_tokens(marks) @ matrix_power(covariance(style.colors), 0.5), size)
 
         with torch.autocast(content.device.type, enabled=False):
-            return brushes.blend(in_palette, size).add_(base.lerp(blurred, amount * cover.sigmoid()))
+            color, cover, texture, ink = wash.split(WASH, 1)
+            marks = marks + enlarged(color)
+            painted = ground.base.lerp(enlarged(ground.small_base), self.config.most_cover * enlarged(cover).sigmoid())
+            painted = painted.addcmul_(ground.texture, enlarged(texture)).add_(brushes.blend(in_palette, size))
+            # A line runs along the dark side of each edge in the photo.
+            lines = (enlarged(ground.small_tones) - ground.tones).sub_(0.04).relu_().mul_(5).tanh_()
+            ink_color = brushes.blend(lambda style: darkest_color(style.colors), size)
+            return painted.lerp(ink_color, lines * enlarged(ink.sigmoid()))

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..imaging.jobs import is_map
 from ..imaging.progress import Progress, no_progress
 from .base import CELL, Brushes, Scene, StyleTransformer
 
@@ -50,7 +51,7 @@ def paint_tile(model: StyleTransformer, content: Tensor, brushes: Brushes, scene
     top, left = y % STRIDE, x % STRIDE
     styles, shares = brushes.styles, brushes.shares
     if shares is not None:
-        if shares.shape[2:].numel() > 1:
+        if is_map(shares):
             shares = _pad(tile.cut(shares), top, left, device)
         present = shares.flatten(1).any(1)
         styles = [style for style, acts in zip(styles, present.tolist(), strict=True) if acts]

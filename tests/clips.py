@@ -7,6 +7,15 @@ import numpy as np
 from seeded import picture
 
 from comfy_restyle.imaging.files import to_bytes
+from comfy_restyle.imaging.lanes import Lanes
+from comfy_restyle.sttr_core.clips import paint_frames
+from comfy_restyle.sttr_core.inference import Painter, encode_mix
+
+
+def painted_steadily(model, frames, style, mask=None, lanes=1):
+    """What `stylize_video` gives its encoder."""
+    with Lanes(lanes) as painters:
+        return list(paint_frames(Painter(model), encode_mix(model, style), mask, painters, frames))
 
 
 def scene(name, height, width):

@@ -1,4 +1,7 @@
 import subprocess
+import threading
+import time
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ from seeded import picture
 
 from comfy_restyle.imaging.files import read_picture, to_bytes, write_picture
 from comfy_restyle.imaging.folders import stylize_folder
+from comfy_restyle.imaging.lanes import Lanes
 from comfy_restyle.sttr_core import encode_style, stylize
 from comfy_restyle.sttr_core.light import LightSTTR
 
@@ -72,8 +76,31 @@ def test_a_launcher_shares_out_the_files():
     assert widths("out") == [50, 51, 52, 53, 54]
 
 
-def test_from_python(model):
+@pytest.mark.parametrize("lanes", [1, 2])
+def test_from_python(model, lanes):
+    threads = torch.get_num_threads()
     Path("in/bad.png").touch()
     style = encode_style(model, read_picture("style.png"))
-    (failure,) = stylize_folder("in", "out", lambda photo: stylize(model, photo, style))
+    (failure,) = stylize_folder("in", "out", lambda photo: stylize(model, photo, style), lanes=lanes)
     assert "bad.png" in str(failure) and len(widths("out")) == 5
+    assert read_picture("out/deep/er/a.png").shape[3] == 54
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
+
+
+def test_an_interrupt_stops_the_other_lane_at_its_next_tile():
+    both_busy, stopped = threading.Barrier(2, timeout=30), []
+
+    def work(index):
+        both_busy.wait()
+        if index == 0:
+            raise KeyboardInterrupt
+        with pytest.raises(CancelledError):
+            for tile in range(3000):
+                lanes.progress(tile, 3000)
+                time.sleep(0.01)
+        stopped.append(index)
+
+    with pytest.raises(KeyboardInterrupt), Lanes(2) as lanes:
+        list(lanes.map(work, range(2)))
+    assert stopped == [1]

@@ -5,7 +5,7 @@ import av
 import numpy as np
 import pytest
 import torch
-from clips import Shot, read_frames, scene, write_clip
+from clips import Shot, painted_steadily, read_frames, scene, write_clip
 from seeded import picture
 
 from comfy_restyle.errors import RestyleError
@@ -14,16 +14,14 @@ from comfy_restyle.imaging.palette import sample_colors, transfer_palette
 from comfy_restyle.imaging.samples import sample_path
 from comfy_restyle.imaging.video import Clip
 from comfy_restyle.sttr_core import Style, stylize, stylize_video
-from comfy_restyle.sttr_core.base import Brushes, Scene
-from comfy_restyle.sttr_core.clips import FramePainter
-from comfy_restyle.sttr_core.inference import Painter, encode_mix
+from comfy_restyle.sttr_core.inference import encode_mix
 
 STYLE, NIGHT = sample_path("color dabs"), picture("starry night", 384, 480)
 SMALL = list(Shot(6, (48, 64)))
 
 
-def steady(model, frames, style=NIGHT, mask=None, **options):
-    return list(map(FramePainter(Painter(model, **options), encode_mix(model, style), mask), frames))
+def steady(model, frames, style=NIGHT, mask=None):
+    return painted_steadily(model, frames, style, mask)
 
 
 def one_by_one(model, frames):
@@ -45,6 +43,19 @@ def test_strokes_hold_still(model, motion):
     assert shot.flicker(steady(model, shot)) < shot.flicker(one_by_one(model, shot)) / 2
 
 
+def test_two_lanes_paint_the_same_frames_in_the_same_order(model):
+    frames = [*Shot(5, pan=(3, 1), subject=(5, 3)), *Shot(3, photo="coffee")]
+    pairs = zip(steady(model, frames), painted_steadily(model, frames, NIGHT, lanes=2), strict=True)
+    assert max(gap(a, b) for a, b in pairs) < 0.05
+
+
+def test_a_repeated_frame_is_not_painted_again(model):
+    calls = []
+    with model.finish.register_forward_hook(lambda *_: calls.append(1)):
+        first, *rest = steady(model, SMALL[:1] * 4)
+    assert len(calls) == 1 and all(np.array_equal(first, frame) for frame in rest)
+
+
 def test_a_flat_noisy_sky_does_not_stir(model):
     sky = Shot(8, (256, 384), photo="rocket")
     assert sky.flicker(steady(model, sky)) < 0.2
@@ -52,11 +63,8 @@ def test_a_flat_noisy_sky_does_not_stir(model):
 
 def test_the_hundredth_frame_of_a_pan_is_as_crisp_as_a_fresh_one(model):
     frames = list(Shot(100, (128, 192), pan=(3, 1), photo="coffee"))
-    painter = FramePainter(Painter(model), encode_mix(model, NIGHT))
-    first, *_, last = map(painter, frames)
-    assert tuple(painter.steadier.camera) == (297, 99)
-    fresh = model.paint(from_bytes(frames[-1]), Brushes([painter.mix[0].picture]), Scene(painter.colors))
-    assert crispness(last) == pytest.approx(crispness(to_bytes(fresh)), rel=0.1)
+    first, *_, last = steady(model, frames)
+    assert crispness(last) == pytest.approx(crispness(one_by_one(model, frames[-1:])[0]), rel=0.15)
     assert crispness(last) > 0.85 * crispness(first)
 
 

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,8 @@ WARMUP_STEPS = 50
 class StyleNotes(NamedTuple):
     """What training needs of a style. None of it changes as the model learns."""
 
+    picture: Tensor
+    """In fp16; swatches are quick to cut and large to keep"""
     description: Tensor
     colors: Tensor
     targets: list[Tensor]
@@ -35,7 +38,9 @@ class Objective(nn.Module):
     @torch.no_grad()
     def study(self, style: Tensor) -> StyleNotes:
         style = style.to(self.model.placement[0])
-        return StyleNotes(self.model.describe_style(style), sample_colors(style), self.loss.describe(style))
+        return StyleNotes(
+            style.half(), self.model.describe_style(style), sample_colors(style), self.loss.describe(style)
+        )
 
     def _some_cells(self, description: Tensor, seed: int) -> Tensor:
         """Equally many cells from each style, so that styles of any size share a batch."""
@@ -51,6 +56,8 @@ class Objective(nn.Module):
         shown = torch.cat([example.shown for example in examples]).to(device)
         cells = [self._some_cells(s.description, example.seed) for s, example in zip(styles, examples, strict=True)]
         encoded = self.model.encode_description(torch.cat(cells), torch.cat([style.colors for style in styles]))
+        with torch.autocast(device.type, enabled=False):
+            encoded = replace(encoded, swatches=[cut for s in styles for cut in self.model.cut_swatches(s.picture)])
         top, left, shift = random.Random(step).choices(range(4096), k=3)
         painted = self.model.paint(shown, Brushes([encoded]), Scene(sample_colors(shown), (top, left)))
         targets = [torch.cat(parts) for parts in zip(*(style.targets for style in styles), strict=True)]

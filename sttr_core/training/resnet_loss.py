@@ -6,18 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...imaging.palette import covariance, luminance, sample_colors
+from ...imaging.palette import covariance, sample_colors
 from ..resnet import ResNetFeatures
 from ..transformer import to_tokens
+from .structure_loss import structure_loss
 
 FINE_BLOCKS, COARSE_BLOCKS = 5, 7
 COVARIANCE_WEIGHT = 0.5
-CONTENT_WEIGHT = 1.0
-LAYOUT_WEIGHT = 0.5
 COLOR_WEIGHT = 18.0
 RANGE_WEIGHT = 5.0
 GRID_WEIGHT = 2.0
-CALM_WEIGHT = 3.0
 COLOR_DIRECTIONS = 24
 
 
@@ -40,22 +38,6 @@ def _texture_gap(mean: Tensor, spread: Tensor, target_mean: Tensor, target_sprea
 def _color_quantiles(picture: Tensor) -> Tensor:
     directions = torch.randn(COLOR_DIRECTIONS, 3, generator=torch.Generator().manual_seed(1))
     return (F.normalize(directions, dim=1).to(picture.device) @ sample_colors(picture)[:, :2048].mT).sort().values
-
-
-def _standardized(features: Tensor) -> Tensor:
-    centered = features - features.mean((2, 3), keepdim=True)
-    return centered / (centered.square().mean((2, 3), keepdim=True) + 1e-3).sqrt()
-
-
-def _pattern_gap(a: Tensor, b: Tensor) -> Tensor:
-    """How differently two maps are laid out, whatever their levels and contrast."""
-    return F.mse_loss(_standardized(a), _standardized(b))
-
-
-def _activity(picture: Tensor) -> Tensor:
-    """Local contrast in each 8-pixel cell, relative to the picture's overall contrast."""
-    variance = (F.avg_pool2d(picture.square(), 8) - F.avg_pool2d(picture, 8).square()).mean(1)
-    return ((variance.clamp_min(0) + 1e-6) / (picture.var((2, 3)).mean(1)[:, None, None] + 1e-3)).sqrt()
 
 
 class ResNetLoss(nn.Module):
@@ -89,12 +71,9 @@ class ResNetLoss(nn.Module):
         gaps = [_texture_gap(*_moments(x), *moments[2 * i : 2 * i + 2]) for i, x in enumerate(maps)]
         with torch.no_grad():
             wanted = self._coarse(content)
-        structure = [_pattern_gap(a.float(), b.float()) for a, b in zip(coarse[-3:], wanted[-3:], strict=True)]
-        layout = _pattern_gap(F.avg_pool2d(luminance(painted), 8), F.avg_pool2d(luminance(content), 8))
-        clutter = (_activity(painted).square() * (-_activity(content) / 0.1).exp()).mean()
         return {
             "style": self.style_weight * torch.stack(gaps).mean(),
             "color": COLOR_WEIGHT * (_color_quantiles(painted) - colors).abs().mean(),
-            "content": CONTENT_WEIGHT * torch.stack(structure).mean() + LAYOUT_WEIGHT * layout + CALM_WEIGHT * clutter,
+            "content": structure_loss(painted, content, torch.cat(coarse[-3:], 1), torch.cat(wanted[-3:], 1)),
             "artifacts": RANGE_WEIGHT * overshoot + GRID_WEIGHT * (phases.var(2) + 1e-10).sqrt().mean(),
         }

@@ -1,0 +1,57 @@
+"""Working on the next pictures of a stream while the present one is still in hand."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from ..errors import RestyleError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_ahead(pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], depth: int) -> Iterator[Result]:
+    """`pool.map` that takes only `depth` items ahead, so that memory does not grow with the stream."""
+    pending: deque[Future[Result]] = deque()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) > depth:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def lanes_for(device: torch.device) -> int:
+    """Two pictures on half the cores each beat one on all of them, and do not stall while a codec takes a core."""
+    return 2 if device.type == "cpu" and torch.get_num_threads() > 1 else 1
+
+
+class Lanes:
+    """Shares torch's threads between `count` pictures at a time. A single lane is the caller's own thread."""
+
+    def __init__(self, count: int) -> None:
+        if count < 1:
+            raise RestyleError(f"lanes is {count}; use 1 or more.")
+        self.count, self._threads, self._closed = count, torch.get_num_threads(), False
+        share = max(1, self._threads // count)
+        self._pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(share,))
+
+    def __enter__(self) -> "Lanes":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed = True
+        self._pool.shutdown(cancel_futures=True)
+        # A lane's share also became the default for every new thread.
+        torch.set_num_threads(self._threads)
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return map(work, items) if self.count == 1 else map_ahead(self._pool, work, items, self.count)
+
+    def progress(self, done: int, total: int) -> None:
+        """For long work in a lane to report to, so that a cancel need not wait for its end."""
+        if self._closed:
+            raise CancelledError
