@@ -141,7 +141,7 @@ RECIPES: dict[Architecture, Recipe] = {
         "light",
         "resnet",
         STYLE_WEIGHTS["resnet"],
-        steps=10_000,
+        steps=7_000,
         batch_size=2,
         crop=160,
         learning_rate=2e-3,

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from ..errors import RestyleError
-from ..imaging.image_files import PICTURE_SUFFIXES
+from ..imaging.image_files import is_picture, visible_files
 from ..imaging.progress import Progress
 from .inputs import Inputs, check_output
 
@@ -51,7 +51,7 @@ def paint_folder(args: Namespace) -> None:
     todo = unfinished(tasks, args.overwrite)
     if len(todo) < len(tasks):
         print(f"Skipping {len(tasks) - len(todo)} finished pictures; --overwrite paints them again.", file=sys.stderr)
-    others = [p for p in args.content.rglob("[!.]*") if p.is_file() and p.suffix.lower() not in PICTURE_SUFFIXES]
+    others = [path for path in visible_files(args.content) if not is_picture(path)]
     if others and rank == 0:
         print(f"Ignoring {len(others)} files that are not pictures, such as {others[0]}.", file=sys.stderr)
     failures = 0

@@ -15,6 +15,7 @@ from ..settings import MAX_PIXELS, check_size
 from .output import atomic_path
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
+SLOW_TO_DECODE = 50_000_000
 # Listed, since some of Pillow's other formats start outside programs.
 READ_FORMATS = ("PNG", "JPEG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 _JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
@@ -86,9 +87,20 @@ def _to_srgb(image: Image.Image) -> Image.Image:
     return image
 
 
+def _check_whole(path: Path) -> None:
+    """Finds a cut-off PNG or JPEG in a fraction of the time that decoding it would take."""
+    with _opened(path) as image:
+        if image.draft(None, (1, 1)):
+            image.load()
+        else:
+            image.verify()
+
+
 def read_image(path: str | Path) -> Image.Image:
     """RGB, or RGBA if any of it is transparent."""
     with _opened(Path(path)) as image:
+        if image.width * image.height > SLOW_TO_DECODE:
+            _check_whole(Path(path))
         ImageOps.exif_transpose(image, in_place=True)
         return _to_srgb(image)
 
@@ -121,17 +133,21 @@ def write_image(path: Path, image: Image.Image, overwrite: bool) -> None:
             raise RestyleError(f"Cannot write {path}: {error}; use .png.") from error
 
 
-def find_files(folder: Path) -> list[Path]:
-    """The pictures in `folder` and below, in a fixed order, apart from hidden ones."""
+def visible_files(folder: Path) -> list[Path]:
+    """The files in `folder` and below, in a fixed order, apart from hidden ones."""
     if not folder.is_dir():
         raise RestyleError(f"{folder} is not a folder.")
-    paths = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in PICTURE_SUFFIXES
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+    shown = (path for path in folder.rglob("*") if not any(p.startswith(".") for p in path.relative_to(folder).parts))
+    return sorted(path for path in shown if not path.is_dir())
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def find_files(folder: Path) -> list[Path]:
+    """The pictures among `visible_files`; at least one."""
+    paths = list(filter(is_picture, visible_files(folder)))
     if not paths:
         raise RestyleError(f"{folder} holds no pictures.")
     return paths

@@ -70,6 +70,7 @@ class Tracker:
     def __init__(self) -> None:
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
         self._flow.setFinestScale(0)
+        self._camera = (0, 0)
         self._labels: Any = None
         self._source: Any = None
         self._heat: Any = None
@@ -105,7 +106,7 @@ class Tracker:
     def _start_shot(self, frame: Frame, regions: Any) -> Move:
         self._source, self._labels = frame, regions
         self._heat, self._wear = np.zeros((2, *self._small[::-1]), np.float32)
-        self._camera: tuple[int, int] = (0, 0)
+        self._camera = (0, 0)
         return Move(None, None, np.zeros(2), self._camera, 1.0)
 
     def _shrink(self, image: Any) -> Any:

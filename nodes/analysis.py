@@ -17,6 +17,7 @@ from ..sttr_core import attention_map, encoder_attention_map
 from ..zstar_core import attention_maps
 from . import inputs
 from .convert import from_image, host_progress, to_image
+from .idle import busy
 from .sttr_models import FOLDER, WORKING_MEMORY, model_files, on_device
 from .zstar import MEMORY
 from .zstar_host import ComfyHost
@@ -65,6 +66,7 @@ class RestyleSTTRAttentionMap(io.ComfyNode):
         )
 
     @classmethod
+    @busy()
     def execute(cls, image: Tensor, style: Tensor, sttr_model: ModelPatcher | None = None, **at: int) -> io.NodeOutput:
         model, painting = on_device(sttr_model), from_image(style)
         decoder = attention_map(model, from_image(image), painting, (at["x"], at["y"]), at["layer"])
@@ -105,6 +107,7 @@ class RestyleZStarAttentionMap(io.ComfyNode):
         )
 
     @classmethod
+    @busy()
     def execute(
         cls, model: ModelPatcher, clip: Any, vae: Any, image: Tensor, style: Tensor, x: int, y: int, **options: Any
     ) -> io.NodeOutput:
@@ -143,6 +146,7 @@ class RestyleScore(io.ComfyNode):
         )
 
     @classmethod
+    @busy()
     def execute(
         cls, result: Tensor, image: Tensor, style: Tensor, vgg_weights: str, distance: settings.Distance
     ) -> io.NodeOutput:

@@ -18,6 +18,7 @@ from ..settings import STRENGTH, STROKE_SIZE
 from ..sttr_core import stylize, stylize_video
 from . import inputs
 from .convert import from_image, from_mask, from_style, host_progress, to_image
+from .idle import busy
 from .sttr_models import on_device
 
 
@@ -45,6 +46,7 @@ class RestyleSTTRStylize(io.ComfyNode):
         )
 
     @classmethod
+    @busy()
     def execute(
         cls,
         image: Tensor,
@@ -88,6 +90,7 @@ class RestyleSTTRVideo(io.ComfyNode):
         )
 
     @classmethod
+    @busy()
     def execute(
         cls, video: Any, style: Any, sttr_model: ModelPatcher | None = None, mask: Tensor | None = None, **options: Any
     ) -> io.NodeOutput:

@@ -20,6 +20,7 @@ from ..settings import TUNE_DOWNLOAD, TUNE_STEPS
 from ..sttr_core import StyleTransformer, load_model, save_model, tune
 from . import inputs
 from .convert import from_image, host_progress
+from .idle import busy
 
 FOLDER = "sttr"
 BUILT_IN = "built-in"
@@ -121,6 +122,7 @@ class RestyleSTTRTune(io.ComfyNode):
         )
 
     @classmethod
+    @busy()
     def execute(
         cls, style: Tensor, steps: int, sttr_model: ModelPatcher | None = None, photos: Tensor | None = None
     ) -> io.NodeOutput:

@@ -10,6 +10,7 @@ from .. import settings
 from ..zstar_core import Memory, stylize
 from . import inputs
 from .convert import from_image, from_mask, from_style, to_image
+from .idle import busy
 from .zstar_host import ComfyHost
 
 MEMORY = Memory()
@@ -47,6 +48,7 @@ class RestyleZStarStylize(io.ComfyNode):
         )
 
     @classmethod
+    @busy()
     def execute(
         cls,
         model: ModelPatcher,

@@ -21,6 +21,7 @@ from ..zstar_core.engine import Run
 from ..zstar_core.patching import RecordedMix, make_patch
 from . import inputs
 from .convert import from_mask, from_style
+from .idle import busy
 from .zstar_hooks import WRAPPER_KEY, intervene
 from .zstar_host import ComfyHost, noise_model
 
@@ -78,6 +79,7 @@ class RestyleDDIMInvert(io.ComfyNode):
         )
 
     @classmethod
+    @busy()
     def execute(cls, model: ModelPatcher, conditioning: Any, latent: dict[str, Any], **options: Any) -> io.NodeOutput:
         host = ComfyHost(model, conditioning=conditioning)
         run = Run(host, ZStarSettings(**options), None, 1, host.progress)
@@ -108,6 +110,7 @@ class RestyleZStarEncodeStyle(io.ComfyNode):
         )
 
     @classmethod
+    @busy()
     def execute(cls, model: ModelPatcher, vae: Any, conditioning: Any, style: Any, **options: Any) -> io.NodeOutput:
         host = ComfyHost(model, vae, conditioning=conditioning)
         mix: list[Style[Any]] = as_mix(from_style(style))

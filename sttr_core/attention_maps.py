@@ -1,6 +1,7 @@
 """Where STTR's attention goes (the paper's Figures 5 and 6)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -57,9 +58,8 @@ def attention_map(
 
     tile = max(plan_tiles(model, content.shape[2:]), key=lambda t: min(depth(t.rows, y), depth(t.columns, x)))
     scene = Scene(sample_colors(job.content, visible_area(job.alpha)))
-    queries, grid = _inputs(cross.query_tap, lambda: paint_tile(model, job.content, Brushes(job.styles), scene, tile))[
-        0
-    ]
+    paint = partial(paint_tile, model, job.content, Brushes(job.styles), scene, tile)
+    ((queries, grid),) = _inputs(cross.query_tap, paint)
     padded = [side + -side % CELL for side in tile.cut(content).shape[2:]]
     cell = cell_at((x - tile.columns.start, y - tile.rows.start), padded, grid)
     row = _row(cross.multihead_attn, queries, cell, job.styles[0].tokens, job.styles[0].positions)

@@ -43,7 +43,8 @@ def _sittings(
         picture = from_bytes(frame)
         if index == 0 or masks_move:
             styles = [s if s.mask is None else replace(s, mask=pick(s.mask, index)) for s in mix]
-            job = next(Jobs(picture, styles, None if mask is None else pick(mask, index)).each(painter.encode))
+            jobs = Jobs[EncodedStyle](picture, styles, None if mask is None else pick(mask, index))
+            job = next(jobs.each(painter.encode))
             labels = to_bytes(job.shares.transpose(0, 1)) if is_map(job.shares) else None
         move = tracker.follow(frame, labels)
         # The shot's colors change only as fast as its content does.

@@ -5,10 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors import safe_open
-from seeded import picture
+from seeded import noise, picture
 
 from comfy_restyle.imaging.palette import luminance
 from comfy_restyle.imaging.pictures import resize
+from comfy_restyle.imaging.samples import PHOTOS, STYLES
 from comfy_restyle.settings import RECIPES
 from comfy_restyle.sttr_core import encode_style, load_model, stylize
 from comfy_restyle.sttr_core.checkpoint import BUILT_IN
@@ -25,7 +26,7 @@ def test_the_shipped_file_is_small_and_made_by_the_default_recipe():
     assert BUILT_IN.stat().st_size <= 8_000_000
     with safe_open(BUILT_IN, "pt") as file:
         metadata = file.metadata()
-    assert (metadata["architecture"], metadata["format_version"]) == ("light", "1")
+    assert (metadata["architecture"], metadata["format_version"]) == ("light", "2")
     training = json.loads(metadata["training"])
     assert vars(RECIPES["light"]).items() <= training.items()
     assert training["steps_done"] == training["steps"]
@@ -56,6 +57,33 @@ def test_a_sky_has_no_grid_and_no_frame(model):
     assert 0.6 < edges.std() / marks.std() < 1.4
 
 
+def repetition(marks):
+    """The correlation of each pixel with those one swatch to the right and one below."""
+    marks = marks - marks.mean()
+    return max((marks * marks.roll(16, axis)).mean() / marks.var() for axis in (2, 3))
+
+
+def test_a_color_that_the_style_has_in_one_spot_does_not_repeat_that_spot(model):
+    style = picture("starry night", 384, 480)
+    style[:, 0, 170:210, 220:260] += 0.5
+    photo = torch.cat([PHOTO, torch.tensor([0.9, 0.2, 0.3]).view(1, 3, 1, 1).expand(1, 3, 256, 384)], 3)
+    assert repetition(strokes(stylize(model, photo, style.clamp(0, 1)))[..., 416:]) < 0.15
+
+
+def test_strokes_run_the_way_the_styles_do(model):
+    stripes = (noise("stripes", (1, 1, 256, 1)) / 8 + torch.linspace(0.3, 0.7, 256)).clamp(0, 1)
+    for style, along, across in ((stripes, 3, 2), (stripes.mT, 2, 3)):
+        result = stylize(model, PHOTO, style)
+        assert result.diff(dim=across).abs().mean() > 2 * result.diff(dim=along).abs().mean()
+
+
+def test_a_signature_is_not_borrowed(model):
+    style = torch.linspace(0.5, 0.9, 384).repeat(1, 3, 384, 1)
+    signed = style.clone()
+    signed[..., 364:378, 300:370] -= 0.5 * (noise("signature", (14, 70)) > 0.5)
+    assert encode_style(model, signed).swatches[0].keys[:, 0].max() < 0.01
+
+
 def test_tiles_match_one_pass(model):
     photo = picture("rocket", 448, 608)
     whole = stylize(model, photo, NIGHT)
@@ -63,6 +91,12 @@ def test_tiles_match_one_pass(model):
         tiled = stylize(model, photo, NIGHT)
     assert 0 < (tiled - whole).abs().mean() < 0.5 / 255
     assert (tiled - whole).abs().mean((1, 2)).max() < 2 / 255
+
+
+def test_the_bare_model_pairs_up_batches(model):
+    photos, styles = (torch.cat([picture(name) for name in pair]) for pair in (PHOTOS[:2], STYLES[:2]))
+    for style, second in ((styles, styles[1:]), (styles[:1], styles[:1])):
+        assert (model(photos, style)[1:] - model(photos[1:], second)).abs().mean() < 1e-3
 
 
 def test_stylize_is_the_bare_model_where_sizes_need_no_help(model):

@@ -1,10 +1,11 @@
+import json
 import os
 
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from seeded import picture
+from seeded import REFERENCE, picture, weight
 
 from comfy_restyle.errors import RestyleError
 from comfy_restyle.imaging.samples import sample_path
@@ -26,6 +27,18 @@ def test_a_saved_model_paints_the_same(authors_file, tmp_path, architecture):
     assert torch.equal(stylize(copy, *pair), stylize(load_model(source), *pair))
 
 
+def test_a_light_model_of_format_version_1_paints_as_it_did(tmp_path):
+    """The reference is release 0.1.0's own header, and every 16th pixel of its result on seeded weights."""
+    released = json.loads((REFERENCE / "light_version_1.json").read_text())
+    weights = {name: weight(name, shape).half() for name, shape in released["shapes"].items()}
+    weights["description_deviation"] = weights["description_deviation"].abs() + 1
+    save_file(weights, tmp_path / "old.safetensors", released["metadata"])
+    save_model(load_model(tmp_path / "old.safetensors"), tmp_path / "new.safetensors")
+    for name, tolerance in (("old", 1e-4), ("new", 5e-3)):
+        result = load_model(tmp_path / f"{name}.safetensors")(picture("cat"), picture("starry night"))
+        assert (result[..., ::16, ::16].flatten() - torch.tensor(released["pixels"])).abs().max() < tolerance
+
+
 def test_a_folded_model_is_not_saved_as_a_file_that_would_never_load(paper_model, tmp_path):
     with pytest.raises(RestyleError, match="trainable=True"):
         save_model(paper_model, tmp_path / "folded.safetensors")
@@ -42,7 +55,7 @@ def test_a_folded_model_is_not_saved_as_a_file_that_would_never_load(paper_model
         (lambda path: save_file({"lora": torch.ones(1)}, path), "another kind of model"),
         (lambda path: torch.save({"model": {"conv": torch.ones(1)}}, path), "another kind of model"),
         (lambda path: torch.save([1], path), "another kind of model"),
-        (lambda path: rewrite(path, format_version="2"), "format version 2 is newer"),
+        (lambda path: rewrite(path, format_version="3"), "format version 3 is newer"),
         (lambda path: rewrite(path, architecture="huge"), "'huge' is unknown"),
         (lambda path: rewrite(path, drop="finish.bias"), "finish.bias"),
         (lambda path: rewrite(path, config='{"encoder_layers": 1000000000, "decoder_layers": 1}'), "damaged"),

@@ -69,14 +69,14 @@ class Recording(Intervention):
     noisiest: Tensor = field(default_factory=lambda: torch.empty(0))
     """The inversion's last state"""
 
-    def visible(self, layer: int) -> Tensor | None:
-        """Which of the layer's tokens are kept, as a flat mask, if the style has transparent parts."""
-        area = None if self.alpha is None else visible_area(resize_mask(self.alpha.cpu(), self.grids[layer]))
+    def visible_on(self, grid: Sequence[int]) -> Tensor | None:
+        """Which cells of a grid over the style count, as a flat mask, if it has transparent parts."""
+        area = None if self.alpha is None else visible_area(resize_mask(self.alpha.cpu(), grid))
         return None if area is None else area.flatten()
 
     def extend(self, site: Site, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         self.grids[site.layer] = site.grid
-        tokens, visible = keys.to("cpu", copy=True), self.visible(site.layer)
+        tokens, visible = keys.to("cpu", copy=True), self.visible_on(site.grid)
         self.inputs.setdefault(site.sigma, {})[site.layer] = tokens if visible is None else tokens[:, visible]
         return keys, values
 

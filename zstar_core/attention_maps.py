@@ -52,13 +52,13 @@ class _Probe(Injection):
 
     def _look(self, site: Site, attention: Attention, q: Tensor, keys: Tensor) -> AttentionMaps:
         style = self.styles[0][0]
-        count = style.at(site).shape[1]
+        count, grid = style.at(site).shape[1], style.grids[site.layer]
         row = attention_row(q[0, cell_at(self.point, self.size, site.grid)], keys[0], site.heads)
         # With 1 as each style value and 0 as each of the photo's, attention returns the style's share.
         marker = torch.zeros_like(keys)
         marker[:, :count] = 1
         return AttentionMaps(
-            spread_over_grid(row[:count], style.grids[site.layer], style.visible(site.layer)),
+            spread_over_grid(row[:count], grid, style.visible_on(grid)),
             spread_over_grid(row[count:] if self.mode == "reweight" else torch.zeros(q.shape[1]), site.grid),
             spread_over_grid(attention(q, keys.contiguous(), marker)[0].float().mean(1), site.grid),
         )

@@ -140,9 +140,8 @@ def palette_start(x: Tensor, injection: Injection, weights: Tensor) -> Tensor:
     standardized, start = (x - mean) / (deviation + 1e-6), torch.zeros_like(x)
     for (style,), weight in zip(injection.styles, weights, strict=True):
         cells = style.noisiest.flatten(2)
-        if style.alpha is not None:
-            opacity = resize_mask(style.alpha.cpu(), style.noisiest.shape[2:]).flatten()
-            cells = cells[..., opacity >= opacity.max() / 2]
+        if (visible := style.visible_on(style.noisiest.shape[2:])) is not None:
+            cells = cells[..., visible]
         deviation, mean = (moment[..., None, None] for moment in torch.std_mean(cells, 2, correction=0))
         start += weight * (standardized * deviation + mean - x)
     return start

@@ -24,7 +24,7 @@ from .run_folder import RunFolder
 from .vgg_loss import VGGLoss
 
 REMEMBERED_STYLES = 2048
-"""About a megabyte each"""
+"""About two megabytes each"""
 CALIBRATION_STYLES = 64
 
 

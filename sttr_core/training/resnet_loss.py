@@ -13,7 +13,7 @@ from .structure_loss import structure_loss
 
 FINE_BLOCKS, COARSE_BLOCKS = 5, 7
 COVARIANCE_WEIGHT = 0.5
-COLOR_WEIGHT = 18.0
+COLOR_WEIGHT = 24.0
 RANGE_WEIGHT = 5.0
 GRID_WEIGHT = 2.0
 COLOR_DIRECTIONS = 24
@@ -41,22 +41,31 @@ def _color_quantiles(picture: Tensor) -> Tensor:
 
 
 class ResNetLoss(nn.Module):
+    blocks = COARSE_BLOCKS
+
     def __init__(self, resnet50: Mapping[str, Tensor], style_weight: float) -> None:
         super().__init__()
         self.style_weight = style_weight
         with torch.device("meta"):
-            self.features = ResNetFeatures(COARSE_BLOCKS)
+            self.features = ResNetFeatures(self.blocks)
         self.features.to_empty(device="cpu").load_imagenet(resnet50)
 
     def _coarse(self, picture: Tensor) -> list[Tensor]:
         """At half size the same filters see larger strokes, for a quarter of the work."""
-        maps: list[Tensor] = self.features(F.avg_pool2d(picture, 2))
+        maps: list[Tensor] = self.features(F.avg_pool2d(picture, 2), COARSE_BLOCKS)
         return maps[2:]
+
+    def _describe_texture(self, style: Tensor) -> list[Tensor]:
+        maps = self.features(style, FINE_BLOCKS) + self._coarse(style)
+        return [moment for features in maps for moment in _moments(features)]
+
+    def _texture_gaps(self, painted: Tensor, coarse: list[Tensor], targets: list[Tensor]) -> list[Tensor]:
+        maps = self.features(painted, FINE_BLOCKS) + coarse
+        return [_texture_gap(*_moments(x), *targets[2 * i : 2 * i + 2]) for i, x in enumerate(maps)]
 
     def describe(self, style: Tensor) -> list[Tensor]:
         """What `forward` needs to know about a style."""
-        maps = self.features(style, FINE_BLOCKS) + self._coarse(style)
-        return [_color_quantiles(style), *(moment for features in maps for moment in _moments(features))]
+        return [_color_quantiles(style), *self._describe_texture(style)]
 
     def forward(self, painted: Tensor, content: Tensor, targets: list[Tensor], shift: int) -> dict[str, Tensor]:
         phases = F.pixel_unshuffle(painted - content, 8).mean((2, 3)).unflatten(1, (3, 64))
@@ -66,9 +75,8 @@ class ResNetLoss(nn.Module):
         painted, content = (x[..., top : top - 16, left : left - 16] for x in (painted, content))
 
         coarse = self._coarse(painted)
-        maps = self.features(painted, FINE_BLOCKS) + coarse
-        colors, *moments = targets
-        gaps = [_texture_gap(*_moments(x), *moments[2 * i : 2 * i + 2]) for i, x in enumerate(maps)]
+        colors, *texture = targets
+        gaps = self._texture_gaps(painted, coarse, texture)
         with torch.no_grad():
             wanted = self._coarse(content)
         return {

@@ -42,8 +42,14 @@ class RunFolder:
                     f"{self.folder} holds a run with {name} {record.get(name)}, not {value}; "
                     "repeat its options to resume it, or choose another folder."
                 )
-        for name in self.parts.keys() & state.keys():
-            self.parts[name].load_state_dict(state[name])
+        try:
+            for name in self.parts.keys() & state.keys():
+                self.parts[name].load_state_dict(state[name])
+        except RuntimeError as error:
+            raise RestyleError(
+                f"{self.folder} holds a run of another release's model. Its model file still loads; "
+                "to train, choose another folder."
+            ) from error
         return step
 
     def save(self, step: int, model: StyleTransformer) -> None:

@@ -21,10 +21,10 @@ from ..light import LightSTTR
 from . import crops
 from .examples import Example
 from .objective import Objective, make_optimizer
-from .resnet_loss import ResNetLoss
+from .tuning_loss import TuningLoss
 
-LEARNING_RATE = 1.5e-3
-STYLE_WEIGHT = 5.0
+LEARNING_RATE = 4e-3
+STYLE_WEIGHT = 4.5
 CROP = 192
 PHOTO_AREA = 448**2
 PREVIEW_EVERY = 50
@@ -75,7 +75,7 @@ def tune(
     with torch.device("meta"):
         tuned = LightSTTR(model.config)
     tuned.to_empty(device="cpu").load_state_dict(model.state_dict())
-    objective = Objective(tuned, ResNetLoss(resnet50_weights(resnet_weights), STYLE_WEIGHT))
+    objective = Objective(tuned, TuningLoss(resnet50_weights(resnet_weights), STYLE_WEIGHT))
     objective.to(device or model.placement[0], memory_format=torch.channels_last)  # type: ignore[call-overload]
     notes = [objective.study(fit_style(style.clone())[0]) for style in styles]
     optimizer, schedule = make_optimizer(tuned, LEARNING_RATE, steps)

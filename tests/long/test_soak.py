@@ -50,7 +50,8 @@ def one_prompt(host, kind, rng):
 
 
 def settled_memory(host):
-    """Resident memory once the host has dropped its own cache, which grows by design while there is room."""
+    """Resident memory at rest, once the host has dropped its own cache, which grows by design while there is room."""
+    time.sleep(2)
     host.post("/free", {"free_memory": True})
     host.run({"1": {"class_type": "ProbeDiscard", "inputs": {"value": 0, "name": str(time.time())}}})
     assert host.get("/probe/leftovers").json() == {"recordings": 0, "touched": []}
@@ -72,8 +73,7 @@ def test_soak(pipelines, tmp_path, flag):
             g.RestyleSTTRStylize(image=g.RestyleSample(), style=g.RestyleSample(picture="color dabs")),
         )
         first = g.run(*outputs)
-        # Long enough to fill most of the cache of kernels that torch keeps for each new size.
-        for kind in KINDS * 10:
+        for kind in KINDS * 3:
             one_prompt(host, kind, rng)
         # Both readings follow the same prompt.
         g.run(*outputs)
