@@ -32,7 +32,7 @@ class Sitting(NamedTuple):
     move: "Move"
 
 
-def _sittings(
+def plan_frames(
     painter: Painter, frames: Iterable[Frame], mix: Sequence[Style[EncodedStyle]], mask: Tensor | None
 ) -> Iterator[Sitting]:
     from ..imaging.steadiness import Tracker
@@ -67,7 +67,7 @@ def paint_frames(
         return sitting, to_bytes(painter.paint(replace(sitting.job, coverage=None), sitting.scene, lanes.progress))
 
     painting = None
-    for (job, _, move), fresh in lanes.map(paint, _sittings(painter, frames, mix, mask)):
+    for (job, _, move), fresh in lanes.map(paint, plan_frames(painter, frames, mix, mask)):
         painting = move.carry(painting, fresh)
         shown = move.show(painting)
         yield to_bytes(painter.finish(job, from_bytes(shown))) if painter.alters(job) else shown

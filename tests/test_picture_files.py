@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
+from comfy_restyle.errors import RestyleError
 from comfy_restyle.imaging.image_files import read_image
 from comfy_restyle.imaging.samples import sample_path
 
@@ -112,6 +113,15 @@ def test_a_bad_file_gets_one_line_and_no_output(restyle, role, name, data, cause
         name, cause
     )
     assert not Path("new").exists()
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
+def test_a_huge_file_opens_whole_and_is_refused_when_cut(tmp_path, suffix):
+    Image.new("L", (8000, 7000), 90).save(path := tmp_path / f"huge.{suffix}")
+    assert read_image(path).getpixel((7999, 6999)) == (90, 90, 90)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(RestyleError, match=f"Cannot read .*huge.{suffix}"):
+        read_image(path)
 
 
 def test_an_animation_is_not_cut_to_its_first_frame(restyle):

@@ -15,7 +15,7 @@ from seeded import picture, relative_error, resnet50_state
 
 from comfy_restyle.imaging.files import read_picture, write_picture
 from comfy_restyle.sttr_core import load_model, stylize, tune
-from comfy_restyle.sttr_core.training.resnet_loss import ResNetLoss
+from comfy_restyle.sttr_core.training.tuning_loss import TuningLoss
 from comfy_restyle.sttr_core.training.vgg_loss import VGGLoss
 
 SMALL_PAPER = ["--architecture", "paper", "--encoder-layers", "1", "--decoder-layers", "2"]
@@ -90,6 +90,10 @@ def test_bad_pictures_are_listed_and_another_runs_folder_is_safe(restyle, train,
     assert "broken.jpg" in caplog.text
     before = Path("run/model.safetensors").read_bytes()
     assert restyle(*train, "--steps", 1, "--seed", 5, "-o", "run").refused("seed 0, not 5")
+    state = torch.load("run/checkpoint.pt")
+    state["model"]["to_wash.bias"] = torch.zeros(4)
+    torch.save(state, "run/checkpoint.pt")
+    assert restyle(*train, "--steps", 1, "-o", "run").refused("another release")
     Path("run/checkpoint.pt").unlink()
     assert restyle(*train, "--steps", 1, "-o", "run").refused("already exists")
     assert Path("run/model.safetensors").read_bytes() == before
@@ -106,11 +110,12 @@ def test_bad_settings_are_named(restyle, train):
 
 def test_tuning_fits_a_copy_and_leaves_the_rest_alone(model, resnet_file):
     photo, style = picture("cat", 128, 128), picture("pen hatching", 128, 128)
-    loss, before, state = ResNetLoss(resnet50_state(), 1), stylize(model, photo, style), torch.get_rng_state()
+    weights, before, state = resnet50_state(), stylize(model, photo, style), torch.get_rng_state()
     with torch.inference_mode():
         tuned = tune(model, [style.clone()], steps=25, resnet_weights=resnet_file)
     assert torch.equal(torch.get_rng_state(), state) and torch.equal(stylize(model, photo, style), before)
-    old, new = (loss(x, photo, loss.describe(style), 0)["style"] for x in (before, stylize(tuned, photo, style)))
+    targets = TuningLoss(weights, 1).describe(style)
+    old, new = (TuningLoss(weights, 1)(x, photo, targets, 0)["style"] for x in (before, stylize(tuned, photo, style)))
     assert new < old
 
 

@@ -38,7 +38,8 @@ def test_every_block_runs(tmp_path, monkeypatch, sd15_folder, vgg_file):
     for name, sample in pictures.items():
         write_picture(name, picture(sample, 256, 320))
     write_clip("clip.mp4", Shot(4))
-    for name, target in {"my-checkpoint": sd15_folder, "vgg19.pth": vgg_file, "docs": hosts.ROOT / "docs"}.items():
+    links = {name: hosts.ROOT / name for name in ("docs", "workflows")}
+    for name, target in {**links, "my-checkpoint": sd15_folder, "vgg19.pth": vgg_file}.items():
         Path(name).symlink_to(target)
 
     with hosts.running(hosts.VERSIONS[0], tmp_path / "host", "--cpu") as host:
