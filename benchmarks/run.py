@@ -13,7 +13,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 GROUPS = {
     "startup": "startup",
     "refusals": "refusals",
-    **dict.fromkeys(("built_in", "controls", "paper"), "sttr_pictures"),
+    **dict.fromkeys(("built_in", "controls", "tuning", "paper"), "sttr_pictures"),
     **dict.fromkeys(("folders", "video", "flicker"), "sttr_streams"),
     **dict.fromkeys(("zstar", "zstar_interfaces"), "zstar"),
 }

@@ -9,7 +9,8 @@ from measure import DEVICE, best, comfyui, command, node, report, yardstick
 
 from comfy_restyle.imaging.files import write_picture
 from comfy_restyle.imaging.scores import Scorer, load_vgg
-from comfy_restyle.sttr_core import Style, attention_map, encode_style, load_model, stylize
+from comfy_restyle.settings import TUNE_STEPS
+from comfy_restyle.sttr_core import Style, attention_map, encode_style, load_model, stylize, tune
 
 NIGHT = seeded.picture("starry night", 512, 512)
 
@@ -81,3 +82,10 @@ def controls(folder: Path) -> None:
         "score": lambda: scorer(photo, photo),
     }.items():
         report(f"1920x1080, {name}", best(work), plain, "one plain style")
+
+
+def tuning(_: Path) -> None:
+    model = load_model(device=DEVICE)
+    report(
+        f"tuning, {TUNE_STEPS.default} steps", best(lambda: tune(model, [NIGHT]), 1), yardstick(512, 512), "yardstick"
+    )

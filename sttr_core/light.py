@@ -19,6 +19,8 @@ from .transformer import CrossLayer, EncoderLayer, to_grid, to_tokens
 
 STYLE_BLOCKS = 4
 GROUND_CHANNELS = 7
+MARK_GAIN, WASH_GAIN = 1.2, 0.3
+"""Outside training. On whole photos, marks bring forms back cheaply, and broad color hides them for little style."""
 WASH = (3, 1, 1, 1)
 """Broad color; how much of the photo's fine detail it covers; how much borrowed texture shows; how dark outlines are"""
 # The scales multiply from block to block, so training diverges if they move as fast as other weights.
@@ -167,7 +169,8 @@ class LightSTTR(StyleTransformer):
 
         with torch.autocast(content.device.type, enabled=False):
             color, cover, texture, ink = wash.split(WASH, 1)
-            marks = marks + enlarged(color)
+            mark_gain, wash_gain = (1, 1) if self.training else (MARK_GAIN, WASH_GAIN)
+            marks = enlarged(wash_gain * color).add_(marks, alpha=mark_gain)
             painted = ground.base.lerp(enlarged(ground.small_base), self.config.most_cover * enlarged(cover).sigmoid())
             painted = painted.addcmul_(ground.texture, enlarged(texture)).add_(brushes.blend(in_palette, size))
             # A line runs along the dark side of each edge in the photo.

@@ -73,7 +73,8 @@ def test_soak(pipelines, tmp_path, flag):
             g.RestyleSTTRStylize(image=g.RestyleSample(), style=g.RestyleSample(picture="color dabs")),
         )
         first = g.run(*outputs)
-        for kind in KINDS * 3:
+        # Long enough to fill most of the cache of kernels that torch keeps for each new size.
+        for kind in KINDS * 10:
             one_prompt(host, kind, rng)
         # Both readings follow the same prompt.
         g.run(*outputs)
