@@ -162,5 +162,5 @@ RECIPES: dict[Architecture, Recipe] = {
 }
 CHECKPOINT_EVERY = 500
 
-TUNE_STEPS = Range("steps", 600, 1, 100_000, "Updates. The default takes two to three minutes on one CPU core.")
+TUNE_STEPS = Range("steps", 600, 1, 100_000, "Updates. The default takes two to three minutes on a CPU.")
 TUNE_DOWNLOAD = "The first run downloads ResNet-50 (100 MB) from Hugging Face as its loss network."

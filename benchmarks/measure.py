@@ -1,5 +1,6 @@
 """Timing, peak memory, and the baselines that times are stated against."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import aiohttp
 import hosts
 import psutil
 import torch
@@ -77,13 +79,27 @@ def comfyui(*flags: str) -> Iterator[hosts.Host]:
         yield host
 
 
+async def _run_quietly(host: hosts.Host, prompt: dict) -> None:
+    """Waits on the websocket, as the browser does. Polling would take the cores away from the model."""
+    async with aiohttp.ClientSession() as session, session.ws_connect(f"{host.url}/ws?clientId=timer") as socket:
+        host.post("/prompt", {"prompt": prompt, "client_id": "timer"}).raise_for_status()
+        async for message in socket:
+            event = message.json() if message.type == aiohttp.WSMsgType.TEXT else {}
+            if event.get("type") == "execution_success":
+                return
+            if event.get("type") == "execution_error":
+                raise RuntimeError(event["data"]["exception_message"])
+    raise RuntimeError("The host closed its socket.")
+
+
 def node(graph: hosts.Graph, output: Callable[[float], hosts.Link], repeats: int = 3) -> Cost:
     """From queueing to done, with the inputs cached. `output` adds its tiny argument to a widget, to miss the cache."""
     nudges = iter(range(repeats))
 
     def run() -> None:
         value = output(next(nudges) * 1e-9)
-        graph.host.run({**graph, "sink": {"class_type": "ProbeDiscard", "inputs": {"value": value, "name": ""}}})
+        sink = {"class_type": "ProbeDiscard", "inputs": {"value": value, "name": ""}}
+        asyncio.run(_run_quietly(graph.host, {**graph, "sink": sink}))
 
     return best(run, repeats, graph.host.process.pid)
 
